@@ -1,0 +1,42 @@
+import os
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import torch
+
+from tgx._ops.dispatch import force_path
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["reference", "cpu", "triton"])
+def device(request):
+    """Force each kernel path in turn, and give the device that it runs on."""
+    if request.param == "triton" and find_spec("triton") is None:
+        pytest.skip("Triton is not installed")
+    with force_path(request.param):
+        yield torch.device("cuda" if request.param == "triton" and torch.cuda.is_available() else "cpu")
+
+
+@pytest.fixture
+def real_data(tmp_path):
+    """Copy a folder of $TGX_DATA to where PyG can write beside it."""
+
+    def copy(folder):
+        if "TGX_DATA" not in os.environ:
+            pytest.skip("needs real data: set TGX_DATA to the folder that holds it")
+        target = tmp_path / folder
+        shutil.copytree(Path(os.environ["TGX_DATA"], folder), target, copy_function=shutil.copyfile)
+        for path in [target, *target.rglob("*")]:
+            path.chmod(0o755)
+        return target
+
+    return copy

@@ -1,0 +1,53 @@
+"""The steps of a Chebyshev recurrence in plain torch: the reference that the tuned paths subclass."""
+
+import torch
+from torch import Tensor
+
+from tgx._ops.csr import Csr
+
+
+class Steps:
+    """Products with one sparse matrix S, for dense blocks of ``width`` columns.
+
+    An instance serves one pass over the series. All blocks are contiguous ``[rows, width]`` tensors in the
+    dtype of the matrix, float32 or float64. A coefficient ``c`` is a contiguous tensor on their device, of
+    shape ``[1]`` or ``[width]``. ``prev`` is overwritten and shares memory with no other argument; None
+    stands for zeros and makes the step allocate its result. Only ``product`` takes a rectangular S.
+    """
+
+    def __init__(self, matrix: Csr, width: int) -> None:
+        self.matrix = matrix
+        self.width = width
+
+    def product(self, cur: Tensor, prev: Tensor | None = None, scale: float = 1.0) -> Tensor:
+        """``prev ← scale · S cur - prev``."""
+        index = torch.stack([self.matrix.rows(), self.matrix.col])
+        shape = (self.matrix.num_rows, cur.size(0))
+        matrix = torch.sparse_coo_tensor(index, self.matrix.value, shape, check_invariants=False)
+        if prev is None:
+            return scale * (matrix @ cur)
+        return torch.sub(scale * (matrix @ cur), prev, out=prev)
+
+    def descend(self, cur: Tensor, prev: Tensor | None, scale: float, c: Tensor, x: Tensor) -> Tensor:
+        """Clenshaw's step, ``prev ← scale · S cur - prev + c x``."""
+        return self.product(cur, prev, scale).addcmul_(x, c)
+
+    def ascend(
+        self, cur: Tensor, prev: Tensor | None, scale: float, c: Tensor, total: Tensor, x: Tensor, dot: Tensor
+    ) -> Tensor:
+        """The three-term step ``prev ← scale · S cur - prev``, then ``total += c prev``.
+
+        ``dot``, shaped like ``c``, is overwritten with ``prev ⊙ x`` summed to that shape.
+        """
+        term = self.product(cur, prev, scale)
+        total.addcmul_(term, c)
+        dot.copy_((term * x).sum_to_size(dot.shape))
+        return term
+
+    def add_sampled(self, left: Tensor, right: Tensor, scale: float, out: Tensor) -> None:
+        """``out[e] += scale · ⟨left[row(e)], right[col(e)]⟩`` for each entry e of S."""
+        rows, col = self.matrix.rows(), self.matrix.col
+        chunk = max(1, left.size(0))  # the gathered rows stay as small as a block
+        for start in range(0, col.size(0), chunk):
+            part = slice(start, start + chunk)
+            out[part].add_(torch.linalg.vecdot(left[rows[part]], right[col[part]]), alpha=scale)

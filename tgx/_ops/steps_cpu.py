@@ -1,0 +1,54 @@
+"""The tuned CPU steps.
+
+A CSR product is a weighted ``embedding_bag``, whose float32 kernel prefetches rows and keeps the sum in
+registers. It cannot write in place, so it runs on blocks of rows: a block's result comes from the allocator's
+free list instead of fresh pages, and is still in cache when the rest of the step reads it.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from tgx._ops.csr import Csr
+from tgx._ops.steps import Steps
+
+BLOCK_BYTES_PER_THREAD = 1 << 19
+MAX_BLOCK_BYTES = 1 << 24  # glibc maps fresh pages for each allocation of 32 MiB or more
+
+
+class CpuSteps(Steps):
+    @cached_property
+    def _blocks(self) -> list[tuple[slice, Csr]]:
+        rowptr, col, value = self.matrix
+        block_bytes = min(BLOCK_BYTES_PER_THREAD * torch.get_num_threads(), MAX_BLOCK_BYTES)
+        height = max(1, block_bytes // (self.width * value.element_size()))
+        if height >= self.matrix.num_rows:
+            return [(slice(None), self.matrix)]
+        blocks = []
+        for start in range(0, self.matrix.num_rows, height):
+            ptr = rowptr[start : start + height + 1]
+            first, last = int(ptr[0]), int(ptr[-1])
+            blocks.append((slice(start, start + height), Csr(ptr - first, col[first:last], value[first:last])))
+        return blocks
+
+    def _advance(self, cur: Tensor, prev: Tensor | None, scale: float, out: Tensor) -> Iterator[slice]:
+        """Write ``scale · S cur - prev`` to ``out``, yielding each block of rows as it is done."""
+        for rows, (rowptr, col, value) in self._blocks:
+            if cur.dtype == torch.float32:
+                product = torch.embedding_bag(cur, col, rowptr, False, 0, False, value, True)[0]
+            else:  # embedding_bag has no tuned float64 kernel
+                shape = (rowptr.size(0) - 1, cur.size(0))
+                product = torch.sparse_csr_tensor(rowptr, col, value, shape, check_invariants=False) @ cur
+            if prev is None:
+                torch.mul(product, scale, out=out[rows])
+            else:
+                torch.sub(product.mul_(scale), prev[rows], out=out[rows])
+            yield rows
+
+    def product(self, cur: Tensor, prev: Tensor | None = None, scale: float = 1.0) -> Tensor:
+        out = cur.new_empty(self.matrix.num_rows, self.width) if prev is None else prev
+        for _ in self._advance(cur, prev, scale, out):
+            pass
+        return out
