@@ -21,7 +21,9 @@ def choose_path(device: torch.device) -> Path:
         return "cpu"
     if device.type == "cuda" and _HAS_TRITON:
         return "triton"
-    warn(f"tgx runs its slow reference kernels on {device}: its GPU kernels need CUDA and Triton", stacklevel=2)
+    warn(
+        f"tgx runs its slow reference kernels on {device}: its GPU kernels need CUDA and Triton", stacklevel=2
+    )
     return "reference"
 
 

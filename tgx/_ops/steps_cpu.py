@@ -30,7 +30,9 @@ class CpuSteps(Steps):
         for start in range(0, self.matrix.num_rows, height):
             ptr = rowptr[start : start + height + 1]
             first, last = int(ptr[0]), int(ptr[-1])
-            blocks.append((slice(start, start + height), Csr(ptr - first, col[first:last], value[first:last])))
+            blocks.append(
+                (slice(start, start + height), Csr(ptr - first, col[first:last], value[first:last]))
+            )
         return blocks
 
     def _advance(self, cur: Tensor, prev: Tensor | None, scale: float, out: Tensor) -> Iterator[slice]:
@@ -43,6 +45,8 @@ class CpuSteps(Steps):
                 product = torch.sparse_csr_tensor(rowptr, col, value, shape, check_invariants=False) @ cur
             if prev is None:
                 torch.mul(product, scale, out=out[rows])
+            elif scale == 2:  # prev + 2 (product - prev), in one pass
+                out[rows].lerp_(product, 2.0)
             else:
                 torch.sub(product.mul_(scale), prev[rows], out=out[rows])
             yield rows
@@ -52,3 +56,26 @@ class CpuSteps(Steps):
         for _ in self._advance(cur, prev, scale, out):
             pass
         return out
+
+    def descend(self, cur: Tensor, prev: Tensor | None, scale: float, c: Tensor, x: Tensor) -> Tensor:
+        out = torch.empty_like(cur) if prev is None else prev
+        for rows in self._advance(cur, prev, scale, out):
+            out[rows].addcmul_(x[rows], c)
+        return out
+
+    def ascend(
+        self, cur: Tensor, prev: Tensor | None, scale: float, c: Tensor, total: Tensor, x: Tensor, dot: Tensor
+    ) -> Tensor:
+        out = torch.empty_like(cur) if prev is None else prev
+        dot.zero_()
+        for rows in self._advance(cur, prev, scale, out):
+            term = out[rows]
+            total[rows].addcmul_(term, c)
+            dot += (term * x[rows]).sum(0) if dot.size(0) > 1 else term.view(-1).dot(x[rows].view(-1))
+        return out
+
+    def add_sampled(self, left: Tensor, right: Tensor, scale: float, out: Tensor) -> None:
+        rowptr, col, _ = self.matrix
+        shape = (left.size(0), right.size(0))
+        sums = torch.sparse_csr_tensor(rowptr, col, out, shape, check_invariants=False)
+        out.copy_(torch.sparse.sampled_addmm(sums, left, right.T, alpha=scale).values())

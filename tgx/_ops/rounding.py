@@ -1,0 +1,44 @@
+"""The guard against series that blow up rounding errors.
+
+|T_k| ≤ 1 on [-1, 1], but off that interval it grows like (1 + √2)^k or faster. Directed graphs have eigenvalues
+there, and so has any graph under too small a λ_max.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from tgx._ops.csr import Csr
+from tgx._ops.series import terms
+
+MAX_ERROR_TO_OUTPUT = 1e-3
+MAX_ERROR_TO_INPUT = 1e3
+
+
+def probe(size: int, like: Tensor) -> Tensor:
+    """Fixed pseudo-random numbers in [0, 1), which leave the global generator alone."""
+    generator = torch.Generator(like.device).manual_seed(0)
+    return torch.rand(size, generator=generator, dtype=like.dtype, device=like.device)
+
+
+@torch.no_grad()
+def check_rounding(matrix: Csr, x: Tensor, coef: Tensor, y: Tensor) -> None:
+    """Raise if ``y``, the series of ``x``, may be mostly rounding. Costs K products of one column."""
+    start = probe(matrix.num_rows, matrix.value).view(-1, 1, 1) - 0.5
+    growth = torch.stack([_norm(term) for term in terms(matrix, start, len(coef))]) / _norm(start)
+    sizes = coef.double().flatten(1).norm(dim=1) / math.sqrt(coef.size(1))
+    # A change of basis in float64 leaves noise even in coefficients that should be zero.
+    noise = torch.finfo(start.dtype).eps * sizes + torch.finfo(torch.float64).eps * sizes.max()
+    figures = noise @ growth.nan_to_num(math.inf, math.inf), sizes.norm(), _norm(y) / _norm(x)
+    error, unit, gain = torch.stack(figures).tolist()
+    if error > min(MAX_ERROR_TO_OUTPUT * max(unit, gain), MAX_ERROR_TO_INPUT * unit):
+        raise ValueError(
+            f"a filter of degree {len(coef) - 1} is unstable on this graph: rounding errors could reach "
+            f"{error:.0e} times the input. The graph is directed, or lambda_max is below its largest "
+            "eigenvalue; use to_undirected, a larger lambda_max or a lower degree"
+        )
+
+
+def _norm(x: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(x, dtype=torch.float64)

@@ -1,0 +1,5 @@
+"""Graph structure, prepared once for the kernels."""
+
+from tgx.graph.laplacian import Laplacian
+
+__all__ = ["Laplacian"]

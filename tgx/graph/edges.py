@@ -1,0 +1,64 @@
+"""One edge list from each form in which PyG passes a graph, and the checks on it."""
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.typing import SparseTensor
+
+_INDEX_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+
+
+def is_sparse(value: object) -> bool:
+    return isinstance(value, SparseTensor) or (isinstance(value, Tensor) and value.layout != torch.strided)
+
+
+def edge_list(
+    graph: Tensor | SparseTensor, edge_value: Tensor | None, name: str
+) -> tuple[Tensor, Tensor | None, tuple[int | None, int | None]]:
+    """Return a plain int64 ``edge_index``, the edges' values, and the source and target counts where known.
+
+    A sparse ``graph`` is a transposed adjacency and brings its own values. ``name`` is what the caller calls
+    ``edge_value``.
+    """
+    if is_sparse(graph):
+        if edge_value is not None:
+            raise ValueError(
+                f"a sparse adjacency reorders its edges, so a separate {name} could be misaligned; "
+                "store the values in the adjacency, or pass an edge_index"
+            )
+        return _adjacency_edges(graph)
+    if not isinstance(graph, Tensor):
+        raise TypeError(f"edge_index must be a tensor or a sparse adjacency, got {type(graph).__name__}")
+    if graph.dim() != 2 or graph.size(0) != 2 or graph.dtype not in _INDEX_DTYPES:
+        raise ValueError(f"edge_index must be [2, edges] integers, got {list(graph.shape)} of {graph.dtype}")
+    if isinstance(graph, EdgeIndex):
+        return graph.as_tensor().long(), edge_value, graph.sparse_size()
+    return graph.long(), edge_value, (None, None)
+
+
+def _adjacency_edges(adj_t: Tensor | SparseTensor) -> tuple[Tensor, Tensor | None, tuple[int, int]]:
+    if isinstance(adj_t, Tensor):
+        if adj_t.dim() - adj_t.dense_dim() != 2:
+            raise ValueError(f"a sparse adjacency must be a matrix, got shape {list(adj_t.shape)}")
+        entries = adj_t.to_sparse_coo().coalesce()
+        (target, source), value = entries.indices(), entries.values()
+    else:
+        target, source, value = adj_t.coo()
+    return torch.stack([source, target]), value, (adj_t.size(1), adj_t.size(0))
+
+
+def check_indices(index: Tensor, count: int, name: str, counted: str = "nodes") -> None:
+    if index.numel():
+        low, high = torch.stack(index.aminmax()).tolist()
+        if low < 0 or high >= count:
+            raise ValueError(
+                f"{name} holds the index {low if low < 0 else high}, but there are {count} {counted}"
+            )
+
+
+def check_positive(values: Tensor | None, name: str, *, allow_zero: bool = False) -> None:
+    if values is not None and values.numel():
+        for value in torch.stack(values.aminmax()).tolist():
+            if not 0 <= value < float("inf") or (value == 0 and not allow_zero):
+                wanted = "non-negative" if allow_zero else "positive"
+                raise ValueError(f"{name} must be finite and {wanted}, got {value:g}")

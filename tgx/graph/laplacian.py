@@ -1,0 +1,209 @@
+from collections.abc import Sequence
+from copy import copy
+
+import torch
+from torch import Tensor
+from torch_geometric.typing import SparseTensor
+
+from tgx._ops.chebyshev import Operator
+from tgx._ops.csr import Csr
+from tgx.graph.edges import check_indices, edge_list
+from tgx.graph.pattern import laplacian_pattern
+
+MAX_NODES = 2**31 - 1
+
+
+def check_normalization(normalization: str | None) -> None:
+    if normalization not in ("sym", "rw", None):
+        raise ValueError(f"normalization must be 'sym', 'rw' or None, got {normalization!r}")
+
+
+class Laplacian:
+    """A graph Laplacian L, prepared for the spectral layers, which take it in place of ``edge_index``.
+
+    L is PyG's ``get_laplacian``: loops are dropped, duplicate edges add up, and degrees are summed at the
+    edges' sources. Filters act on 2L / λ_max. The object is a snapshot: later changes to its inputs do not
+    reach it, though gradients flow back to them.
+
+    Args:
+        edge_index: ``[2, edges]`` indices, an ``EdgeIndex``, or a sparse transposed adjacency.
+        edge_weight: ``[edges]`` non-negative weights.
+        num_nodes: By default the adjacency's size, the length of ``batch`` or ``mass``, or the largest index + 1.
+        normalization: ``"sym"`` for I - D^-½ A D^-½, ``"rw"`` for I - A D⁻¹, None for D - A.
+        lambda_max: An upper bound on the eigenvalues, one for all graphs or one for each. By default 2 if
+            normalised, else twice the largest diagonal entry of each graph.
+        batch: ``[nodes]``, the graph of each node.
+        self_loops: Give each node a loop of weight 1 before normalising.
+        mass: ``[nodes]`` positive masses M. They take the place of the normalisation: L is M⁻¹(D - A).
+
+    Attributes:
+        num_nodes, normalization: As above; the normalisation is None with ``mass``.
+        lambda_max: The float64 bounds in use, ``[graphs]``, or ``[1]`` if all graphs share one.
+
+    >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> Laplacian(path, normalization=None).lambda_max.tolist()
+    [4.0]
+    """
+
+    def __init__(
+        self,
+        edge_index: Tensor | SparseTensor,
+        edge_weight: Tensor | None = None,
+        num_nodes: int | None = None,
+        normalization: str | None = "sym",
+        lambda_max: Tensor | Sequence[float] | float | None = None,
+        batch: Tensor | None = None,
+        self_loops: bool = False,
+        mass: Tensor | None = None,
+    ) -> None:
+        check_normalization(normalization)
+        if mass is not None and normalization == "rw":
+            raise ValueError("mass takes the place of a normalisation, so it cannot be combined with 'rw'")
+        edge_index, edge_weight, sizes = edge_list(edge_index, edge_weight, "edge_weight")
+        self.num_nodes = _count_nodes(edge_index, num_nodes, sizes, batch, mass)
+        self.normalization = normalization if mass is None else None
+        self._num_edges = edge_index.size(1)
+        _check_length(edge_weight, "edge_weight", self._num_edges, "edges")
+        _check_length(batch, "batch", self.num_nodes, "nodes")
+        _check_length(mass, "mass", self.num_nodes, "nodes")
+        # Entries are kept in float64, so that one Laplacian serves features of every dtype.
+        weight, bound, mass = (
+            None
+            if given is None
+            else torch.as_tensor(given, dtype=torch.float64, device=edge_index.device).flatten()
+            for given in (edge_weight, lambda_max, mass)
+        )
+
+        # The common case, a normalised L with λ_max = 2, makes the diagonal of S = 2L / λ_max - I vanish.
+        has_diagonal = self.normalization is None or bound is not None or bool(self_loops)
+        checked = (None if values is None else values.detach() for values in (weight, bound, mass))
+        rowptr, col, order, rowptr_t, col_t, order_t, symmetric = laplacian_pattern(
+            edge_index, *checked, self.num_nodes, has_diagonal
+        )
+        value, diagonal = _entries(edge_index, weight, self.num_nodes, self.normalization, self_loops, mass)
+        if bound is not None:
+            self.lambda_max = bound.clone()
+        elif self.normalization is None:
+            self.lambda_max = _gershgorin_bound(diagonal, batch)
+        else:
+            self.lambda_max = value.new_full((1,), 2.0)
+        if has_diagonal:
+            scale = 2 / _at_nodes(self.lambda_max, batch, self.num_nodes)
+            value = torch.cat([value * scale.index_select(0, edge_index[0]), diagonal * scale - 1])
+
+        self._order = order
+        self._operator = Operator(
+            Csr(rowptr, col, value.index_select(0, order)),
+            Csr(rowptr_t, col_t, value.index_select(0, order_t)),
+            symmetric if bound is None else torch.zeros_like(symmetric),
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return self._order.device
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Laplacian":
+        """This Laplacian on ``device``."""
+        target = torch.device(device)
+
+        def move(tensor: Tensor) -> Tensor:
+            return tensor.to(target, non_blocking=non_blocking)
+
+        moved = copy(self)
+        matrix, transpose, bounded = self._operator
+        moved._operator = Operator(Csr(*map(move, matrix)), Csr(*map(move, transpose)), bounded)
+        moved._order, moved.lambda_max = move(self._order), move(self.lambda_max)
+        return moved
+
+    def _edges(self) -> tuple[Tensor, Tensor, Tensor]:
+        """S as the caller's edges in the caller's order, their entries (0 on loops), and its diagonal."""
+        matrix, count = self._operator.matrix, self._num_edges
+        place = self._order.argsort()
+        edge_index = torch.stack([matrix.col, matrix.rows()]).long()[:, place[:count]]
+        value = matrix.value[place]
+        return (
+            edge_index,
+            value[:count],
+            value[count:] if len(value) > count else value.new_zeros(self.num_nodes),
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Laplacian(num_nodes={self.num_nodes}, num_edges={self._num_edges}, "
+            f"normalization={self.normalization})"
+        )
+
+
+def _count_nodes(
+    edge_index: Tensor, num_nodes: int | None, sizes: Sequence[int | None], *per_node: Tensor | None
+) -> int:
+    known = [size for size in (num_nodes, *sizes) if size is not None]
+    if any(size != known[0] for size in known):
+        raise ValueError(
+            f"a Laplacian needs one set of nodes, but the graph's size is {tuple(sizes)}"
+            + ("" if num_nodes is None else f" and there are {num_nodes} nodes")
+        )
+    known += [values.numel() for values in per_node if values is not None]
+    count = known[0] if known else max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
+    if not 0 <= count <= MAX_NODES:
+        raise ValueError(f"the number of nodes must be from 0 to {MAX_NODES}, got {count}")
+    return count
+
+
+def _check_length(values: Tensor | None, name: str, count: int, counted: str) -> None:
+    if values is not None and values.shape not in ((count,), (count, 1)):
+        raise ValueError(
+            f"{name} needs one value for each of {count} {counted}, got shape {list(values.shape)}"
+        )
+
+
+def _entries(
+    edge_index: Tensor,
+    weight: Tensor | None,
+    num_nodes: int,
+    normalization: str | None,
+    self_loops: bool,
+    mass: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """The entry L[target, source] of each edge, and the diagonal of L."""
+    source, target = edge_index[0], edge_index[1]
+    weight = (source != target).double() if weight is None else weight * (source != target)
+    degree = weight.new_zeros(num_nodes).scatter_add(0, source, weight)
+    if normalization is None:  # loops cancel in D - A
+        return (-weight, degree) if mass is None else (-weight / mass.index_select(0, target), degree / mass)
+    if self_loops:
+        degree = degree + 1
+    # Masking before the power as well as after it keeps the gradient finite at degree 0.
+    connected = degree > 0
+    factor = degree.where(connected, 1).pow(-0.5 if normalization == "sym" else -1) * connected
+    value = weight * (-factor).index_select(0, source)
+    if normalization == "sym":
+        value = value * factor.index_select(0, target)
+    return value, 1 - 1 / degree if self_loops else torch.ones_like(degree)
+
+
+def _gershgorin_bound(diagonal: Tensor, batch: Tensor | None) -> Tensor:
+    """Twice each graph's largest diagonal entry; 2 for a graph with no edges, where any bound serves."""
+    if batch is None or batch.numel() == 0:
+        graph, count = torch.zeros_like(diagonal, dtype=torch.int64), 1
+    else:
+        graph, count = batch.flatten().long(), int(batch.max()) + 1
+        _check_batch(graph, min(count, MAX_NODES), "graphs")
+    largest = diagonal.new_zeros(count).scatter_reduce(0, graph, diagonal, "amax")
+    return 2 * largest.where(largest > 0, 1)
+
+
+def _at_nodes(bounds: Tensor, batch: Tensor | None, num_nodes: int) -> Tensor:
+    if bounds.size(0) == 1:
+        return bounds.expand(num_nodes)
+    if batch is None:
+        raise ValueError(
+            f"lambda_max has {bounds.size(0)} values, so it needs batch to give each node's graph"
+        )
+    _check_batch(batch, bounds.size(0), "values of lambda_max")
+    return bounds.index_select(0, batch.flatten().long())
+
+
+def _check_batch(batch: Tensor, count: int, counted: str) -> None:
+    if not torch.compiler.is_compiling():  # compiled indexing has bounds checks of its own
+        check_indices(batch, count, "batch", counted)

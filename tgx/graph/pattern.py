@@ -1,0 +1,74 @@
+"""The part of building a Laplacian that depends on the data: checks, sorting and the symmetry test.
+
+It is one custom op whose outputs' shapes follow from its inputs' shapes, so a compiler can trace around it.
+"""
+
+from typing import Any
+from warnings import warn
+
+import torch
+from torch import Tensor
+
+from tgx._ops.csr import index_dtype, sort_rows
+from tgx._ops.rounding import probe
+from tgx.graph.edges import check_indices, check_positive
+
+SYMMETRY_TOLERANCE = 1e-6  # weights computed once in each direction may differ by float32 rounding
+
+
+@torch.library.custom_op("tgx::laplacian_pattern", mutates_args=())
+def laplacian_pattern(
+    edge_index: Tensor,
+    weight: Tensor | None,
+    lambda_max: Tensor | None,
+    mass: Tensor | None,
+    num_nodes: int,
+    diagonal: bool,
+) -> list[Tensor]:
+    """Return ``rowptr``, ``col`` and ``order`` by target, the same by source, and whether A is symmetric.
+
+    ``order`` gives each entry's place among the edges, which the diagonal follows if it is asked for.
+    """
+    check_indices(edge_index, num_nodes, "edge_index")
+    check_positive(weight, "edge_weight", allow_zero=True)
+    check_positive(lambda_max, "lambda_max")
+    check_positive(mass, "mass")
+    symmetric = is_symmetric(edge_index, weight, num_nodes)
+    if not symmetric:
+        warn(
+            "the graph is directed: tgx filters it as PyG would, but the result is a spectral filter only "
+            "after torch_geometric.utils.to_undirected",
+            stacklevel=1,
+        )
+    dtype = index_dtype(edge_index.size(1) + num_nodes)
+    entries = edge_index.to(dtype)
+    if diagonal:
+        nodes = torch.arange(num_nodes, dtype=dtype, device=entries.device)
+        entries = torch.cat([entries, nodes.expand(2, -1)], dim=1)
+    pattern = []
+    for row, col in (entries[1], entries[0]), (entries[0], entries[1]):
+        rowptr, order = sort_rows(row, num_nodes, dtype)
+        pattern += [rowptr, col.index_select(0, order), order]
+    return [*pattern, torch.tensor(symmetric, device="cpu")]
+
+
+@laplacian_pattern.register_fake
+def _(
+    edge_index: Tensor, weight: Any, lambda_max: Any, mass: Any, num_nodes: int, diagonal: bool
+) -> list[Tensor]:
+    dtype = index_dtype(edge_index.size(1) + num_nodes)
+    entries = edge_index.size(1) + (num_nodes if diagonal else 0)
+    pattern = [edge_index.new_empty(size, dtype=dtype) for size in (num_nodes + 1, entries, entries) * 2]
+    return [*pattern, torch.empty((), dtype=torch.bool, device="cpu")]
+
+
+def is_symmetric(edge_index: Tensor, weight: Tensor | None, num_nodes: int) -> bool:
+    """Freivalds' test, A v = Aᵀ v for a random v, which needs no sorting and no merging of duplicates."""
+    vector = probe(num_nodes, edge_index.new_empty(0, dtype=torch.float64))
+    sums = []
+    for row, col in (edge_index[1], edge_index[0]), (edge_index[0], edge_index[1]):
+        terms = vector.index_select(0, col)
+        sums.append(
+            torch.zeros_like(vector).scatter_add_(0, row, terms if weight is None else terms * weight)
+        )
+    return bool(((sums[0] - sums[1]).abs() <= SYMMETRY_TOLERANCE * sums[0]).all())

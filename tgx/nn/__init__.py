@@ -1,0 +1,7 @@
+"""``MessagePassing`` layers on the tuned kernels."""
+
+from tgx.nn.bern_conv import BernConv
+from tgx.nn.cheb_conv import ChebConv
+from tgx.nn.poly_filter import PolyFilter
+
+__all__ = ["BernConv", "ChebConv", "PolyFilter"]

@@ -1,0 +1,66 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import Linear
+from torch_geometric.nn.inits import zeros
+from torch_geometric.typing import SparseTensor
+
+from tgx.filters import Bernstein
+from tgx.graph import Laplacian
+from tgx.nn.poly_filter import PolyFilter
+
+
+class BernConv(PolyFilter):
+    """A linear map and BernNet's filter (He, Wei, Huang and Xu, 2021).
+
+    y = Σ_k θ_k C(K, k) / 2^K (2I - L)^(K-k) L^k x W + b, with L the symmetrically normalised Laplacian.
+
+    Args:
+        in_channels: The input's width, or -1 to take it from the first input.
+        out_channels: The output's width.
+        K: The filter's degree.
+        constraint, cached, **kwargs: As for ``PolyFilter``.
+        bias: Learn b.
+
+    Shapes:
+        x ``[..., nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]``
+        → ``[..., nodes, out_channels]``.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        K: int = 10,
+        constraint: str | None = "relu",
+        bias: bool = True,
+        cached: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            Bernstein(K), channels=None, init=None, constraint=constraint, cached=cached, **kwargs
+        )
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.lin = Linear(in_channels, out_channels, bias=False, weight_initializer="glorot")
+        self.register_parameter("bias", torch.nn.Parameter(torch.zeros(out_channels)) if bias else None)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.lin.reset_parameters()
+        zeros(self.bias)
+
+    def forward(
+        self, x: Tensor, edge_index: Tensor | SparseTensor | Laplacian, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        x = self._features(x)
+        if x.size(-1) < self.out_channels:  # the two maps commute, so filter the narrower side
+            y = self.lin(super().forward(x, edge_index, edge_weight))
+        else:
+            y = super().forward(self.lin(x), edge_index, edge_weight)
+        return (y if self.bias is None else y + self.bias).to(x.dtype)
+
+    def __repr__(self) -> str:
+        channels = f"{self.in_channels}, {self.out_channels}"
+        return f"{type(self).__name__}({channels}, K={self.basis.K}, constraint={self.constraint})"
