@@ -1,0 +1,1 @@
+"""The GPU path. Its modules import Triton, so the dispatch loads them only on first use."""
