@@ -2,20 +2,23 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 from tgx.datasets.limits import LIMITS, check_limit
 
-MISSING_WORDS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"}
+MISSING_WORDS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "#div/0!", "#value!", "#ref!"}
 
 _SAMPLE_LINES = 200
 _FLOAT32_MAX = 3.4e38
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
-_WHOLE_FLOAT = re.compile(r"-?(0|[1-9]\d{0,17})\.0+|-?\d\.\d{18}e\+[01]\d")  # by pandas, by numpy.savetxt
+_WHOLE_FLOAT = re.compile(r"-?(0|[1-9]\d*)\.0+")
+_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+[01]\d")  # as numpy.savetxt and R write whole numbers
 _DECIMAL_COMMA = re.compile(r"[+-]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+([eE][+-]?\d+)?")  # 1,234 proves nothing
-_SWAP_MARKS = str.maketrans(",.", ".,")
+_POINT_STYLE = str.maketrans("−", "-")
+_COMMA_STYLE = str.maketrans("−,.", "-.,")
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 
 
@@ -23,13 +26,19 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
+def counts_up(cells: list[str]) -> bool:
+    """Whether cells are 0, 1, 2 and so on, as pandas names columns by default."""
+    return all(cell == str(i) for i, cell in enumerate(cells))
+
+
 def plain_name(cell: str) -> str:
-    """Keep a node's or class's name as written, except that ``1.0`` is ``1``."""
+    """Give one form to names that look the same, and to ``1``, ``1.0`` and ``1e+00``."""
+    if not cell.isascii():
+        return unicodedata.normalize("NFC", cell).replace("\xa0", " ")
     if "." in cell and _WHOLE_FLOAT.fullmatch(cell):
-        if "e" not in cell:
-            return cell.partition(".")[0]
-        if float(cell).is_integer():
-            return str(int(float(cell)))
+        return cell.partition(".")[0]
+    if "+" in cell and _EXPONENT.fullmatch(cell) and float(cell).is_integer():
+        return str(int(float(cell)))
     return cell
 
 
@@ -82,7 +91,15 @@ class Table:
     @property
     def has_index(self) -> bool:
         """Whether the first column is a data frame's index, which pandas and R leave unnamed."""
-        return self.width > 1 and self.titles[0] in ("", "unnamed0") and self.first[0] in ("", "Unnamed: 0")
+        titles = self.first[1:]
+        is_header = any(map(self.is_word, titles)) or counts_up(titles)
+        return self.width > 1 and self.first[0] in ("", "Unnamed: 0") and is_header
+
+    def refuse_caption(self) -> None:
+        """Stop at a first row that fills only one of several columns."""
+        if self.width > 1 and not any(self.first[1:]):
+            problem = f"{self.first[0][:40]!r} stands alone; delete a caption, or fill in the row"
+            raise self.error(self.first_line, problem)
 
     def is_word(self, cell: str) -> bool:
         """Whether a cell cannot be an attempt at a number, and so may be a title or a name."""
@@ -109,7 +126,7 @@ class Table:
 
     def _number(self, cell: str) -> float | None:
         try:
-            return float(cell.translate(_SWAP_MARKS) if self._decimal_comma else cell)
+            return float(cell.translate(_COMMA_STYLE if self._decimal_comma else _POINT_STYLE))
         except ValueError:
             return _BOOLEANS.get(cell.lower())
 
