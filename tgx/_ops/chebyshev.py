@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tgx._ops import series
 from tgx._ops.csr import Csr
-from tgx._ops.rounding import check_rounding
+from tgx._ops.rounding import check_rounding, compute_dtype
 
 
 class Operator(NamedTuple):
@@ -22,16 +22,12 @@ class Operator(NamedTuple):
 def chebyshev_series(operator: Operator, x: Tensor, coef: Tensor) -> Tensor:
     """Σ T_k(S) x c_k, computed in float32 or better and returned in the dtype of x.
 
-    ``x`` is ``[nodes, ..., channels]``. ``coef`` is ``[K + 1, 1]``, ``[K + 1, channels]`` or, to mix channels,
-    ``[K + 1, channels, out]``.
+    ``x`` is ``[nodes, ..., channels]``. ``coef`` is ``[K + 1, 1]``, ``[K + 1, channels]`` or, to mix
+    channels, ``[K + 1, channels, out]``.
     """
     blocks = x.unsqueeze(1) if x.dim() == 2 else x.flatten(1, -2)
     y = _series(blocks, coef, *operator.matrix, *operator.transpose, operator.bounded)
     return y.view(*x.shape[:-1], y.size(-1))
-
-
-def compute_dtype(x: Tensor) -> torch.dtype:
-    return torch.promote_types(x.dtype, torch.float32)
 
 
 def _dense(dtype: torch.dtype, *tensors: Tensor) -> list[Tensor]:
@@ -49,11 +45,12 @@ def _new_output(x: Tensor, coef: Tensor) -> Tensor:
 @torch.library.custom_op("tgx::chebyshev_series", mutates_args=())
 def _series(
     x: Tensor, coef: Tensor,
-    rowptr: Tensor, col: Tensor, value: Tensor, rowptr_t: Tensor, col_t: Tensor, value_t: Tensor, bounded: Tensor,
+    rowptr: Tensor, col: Tensor, value: Tensor, rowptr_t: Tensor, col_t: Tensor, value_t: Tensor,
+    bounded: Tensor,
 ) -> Tensor:  # fmt: skip
     if x.numel() == 0 or coef.numel() == 0:
         return _new_output(x, coef)
-    features, coef, value = _dense(compute_dtype(x), x, coef, value)
+    features, coef, value = _dense(compute_dtype(x, coef), x, coef, value)
     matrix = Csr(rowptr, col, value)
     with _no_autocast(x):
         y = series.forward(matrix, features, coef)
@@ -65,11 +62,12 @@ def _series(
 @torch.library.custom_op("tgx::chebyshev_series_backward", mutates_args=())
 def _backward(
     grad: Tensor, x: Tensor, coef: Tensor,
-    rowptr: Tensor, col: Tensor, value: Tensor, rowptr_t: Tensor, col_t: Tensor, value_t: Tensor, needs_x: bool,
+    rowptr: Tensor, col: Tensor, value: Tensor, rowptr_t: Tensor, col_t: Tensor, value_t: Tensor,
+    needs_x: bool,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     if x.numel() == 0 or coef.numel() == 0:
         return x.new_zeros(x.shape), coef.new_zeros(coef.shape)
-    grad, features, factors, value, value_t = _dense(compute_dtype(x), grad, x, coef, value, value_t)
+    grad, features, factors, value, value_t = _dense(compute_dtype(x, coef), grad, x, coef, value, value_t)
     matrices = Csr(rowptr, col, value), Csr(rowptr_t, col_t, value_t)
     with _no_autocast(x):
         grad_x, grad_coef = series.backward(*matrices, grad, features, factors, needs_x)
@@ -83,7 +81,7 @@ def _value_gradient(
 ) -> Tensor:  # fmt: skip
     if x.numel() == 0 or coef.numel() == 0 or value.numel() == 0:
         return torch.zeros_like(value)
-    grad, features, coef, entries, value_t = _dense(compute_dtype(x), grad, x, coef, value, value_t)
+    grad, features, coef, entries, value_t = _dense(compute_dtype(x, coef), grad, x, coef, value, value_t)
     matrices = Csr(rowptr, col, entries), Csr(rowptr_t, col_t, value_t)
     with _no_autocast(x):
         return series.value_gradient(*matrices, grad, features, coef).to(value.dtype)

@@ -1,7 +1,7 @@
-"""The guard against series that blow up rounding errors.
+"""Rounding in a series: the precision that it needs, and the guard against its blowing up.
 
-|T_k| ≤ 1 on [-1, 1], but off that interval it grows like (1 + √2)^k or faster. Directed graphs have eigenvalues
-there, and so has any graph under too small a λ_max.
+|T_k| ≤ 1 on [-1, 1], but off that interval it grows like (1 + √2)^k or faster. Directed graphs have
+eigenvalues there, and so has any graph under too small a λ_max.
 """
 
 import math
@@ -12,8 +12,22 @@ from torch import Tensor
 from tgx._ops.csr import Csr
 from tgx._ops.series import terms
 
+MAX_FLOAT32_SLOPE = 320
 MAX_ERROR_TO_OUTPUT = 1e-3
 MAX_ERROR_TO_INPUT = 1e3
+
+
+def compute_dtype(x: Tensor, coef: Tensor) -> torch.dtype:
+    """float32 or better, and float64 where float32 features would lose their fifth digit.
+
+    T_k has slope k² at ±1, so it magnifies the rounding of S that much. Only series with heavy terms of high
+    degree are affected: the coefficients of a smooth response fall off sooner.
+    """
+    if x.dtype == torch.float32 and (len(coef) - 1) ** 2 > MAX_FLOAT32_SLOPE:
+        sizes = _sizes(coef)
+        if _norm(sizes * torch.arange(len(coef), device=coef.device) ** 2) > MAX_FLOAT32_SLOPE * _norm(sizes):
+            return torch.float64
+    return torch.promote_types(x.dtype, torch.float32)
 
 
 def probe(size: int, like: Tensor) -> Tensor:
@@ -27,9 +41,10 @@ def check_rounding(matrix: Csr, x: Tensor, coef: Tensor, y: Tensor) -> None:
     """Raise if ``y``, the series of ``x``, may be mostly rounding. Costs K products of one column."""
     start = probe(matrix.num_rows, matrix.value).view(-1, 1, 1) - 0.5
     growth = torch.stack([_norm(term) for term in terms(matrix, start, len(coef))]) / _norm(start)
-    sizes = coef.double().flatten(1).norm(dim=1) / math.sqrt(coef.size(1))
+    sizes = _sizes(coef)
+    roundings = torch.arange(1, len(coef) + 1, device=coef.device).sqrt()  # one a step, of random sign
     # A change of basis in float64 leaves noise even in coefficients that should be zero.
-    noise = torch.finfo(start.dtype).eps * sizes + torch.finfo(torch.float64).eps * sizes.max()
+    noise = torch.finfo(start.dtype).eps * roundings * sizes + torch.finfo(torch.float64).eps * sizes.max()
     figures = noise @ growth.nan_to_num(math.inf, math.inf), sizes.norm(), _norm(y) / _norm(x)
     error, unit, gain = torch.stack(figures).tolist()
     if error > min(MAX_ERROR_TO_OUTPUT * max(unit, gain), MAX_ERROR_TO_INPUT * unit):
@@ -38,6 +53,11 @@ def check_rounding(matrix: Csr, x: Tensor, coef: Tensor, y: Tensor) -> None:
             f"{error:.0e} times the input. The graph is directed, or lambda_max is below its largest "
             "eigenvalue; use to_undirected, a larger lambda_max or a lower degree"
         )
+
+
+def _sizes(coef: Tensor) -> Tensor:
+    """The typical gain of each c_k."""
+    return coef.detach().double().flatten(1).norm(dim=1) / math.sqrt(coef.size(1))
 
 
 def _norm(x: Tensor) -> Tensor:

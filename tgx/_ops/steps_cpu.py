@@ -77,5 +77,7 @@ class CpuSteps(Steps):
     def add_sampled(self, left: Tensor, right: Tensor, scale: float, out: Tensor) -> None:
         rowptr, col, _ = self.matrix
         shape = (left.size(0), right.size(0))
+        if col.size(0) > shape[0] * shape[1]:  # sampled_addmm cannot hold that many duplicates
+            return super().add_sampled(left, right, scale, out)
         sums = torch.sparse_csr_tensor(rowptr, col, out, shape, check_invariants=False)
         out.copy_(torch.sparse.sampled_addmm(sums, left, right.T, alpha=scale).values())

@@ -47,6 +47,13 @@ def _adjacency_edges(adj_t: Tensor | SparseTensor) -> tuple[Tensor, Tensor | Non
     return torch.stack([source, target]), value, (adj_t.size(1), adj_t.size(0))
 
 
+def check_length(values: Tensor | None, name: str, count: int, counted: str) -> None:
+    if values is not None and values.shape not in ((count,), (count, 1)):
+        raise ValueError(
+            f"{name} needs one value for each of {count} {counted}, got shape {list(values.shape)}"
+        )
+
+
 def check_indices(index: Tensor, count: int, name: str, counted: str = "nodes") -> None:
     if index.numel():
         low, high = torch.stack(index.aminmax()).tolist()

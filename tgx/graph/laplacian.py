@@ -7,15 +7,11 @@ from torch_geometric.typing import SparseTensor
 
 from tgx._ops.chebyshev import Operator
 from tgx._ops.csr import Csr
-from tgx.graph.edges import check_indices, edge_list
+from tgx.graph.edges import check_indices, check_length, edge_list
+from tgx.graph.entries import check_normalization, laplacian_entries
 from tgx.graph.pattern import laplacian_pattern
 
 MAX_NODES = 2**31 - 1
-
-
-def check_normalization(normalization: str | None) -> None:
-    if normalization not in ("sym", "rw", None):
-        raise ValueError(f"normalization must be 'sym', 'rw' or None, got {normalization!r}")
 
 
 class Laplacian:
@@ -28,7 +24,7 @@ class Laplacian:
     Args:
         edge_index: ``[2, edges]`` indices, an ``EdgeIndex``, or a sparse transposed adjacency.
         edge_weight: ``[edges]`` non-negative weights.
-        num_nodes: By default the adjacency's size, the length of ``batch`` or ``mass``, or the largest index + 1.
+        num_nodes: By default what the other arguments imply, else the largest index + 1.
         normalization: ``"sym"`` for I - D^-½ A D^-½, ``"rw"`` for I - A D⁻¹, None for D - A.
         lambda_max: An upper bound on the eigenvalues, one for all graphs or one for each. By default 2 if
             normalised, else twice the largest diagonal entry of each graph.
@@ -63,9 +59,9 @@ class Laplacian:
         self.num_nodes = _count_nodes(edge_index, num_nodes, sizes, batch, mass)
         self.normalization = normalization if mass is None else None
         self._num_edges = edge_index.size(1)
-        _check_length(edge_weight, "edge_weight", self._num_edges, "edges")
-        _check_length(batch, "batch", self.num_nodes, "nodes")
-        _check_length(mass, "mass", self.num_nodes, "nodes")
+        check_length(edge_weight, "edge_weight", self._num_edges, "edges")
+        check_length(batch, "batch", self.num_nodes, "nodes")
+        check_length(mass, "mass", self.num_nodes, "nodes")
         # Entries are kept in float64, so that one Laplacian serves features of every dtype.
         weight, bound, mass = (
             None
@@ -80,7 +76,9 @@ class Laplacian:
         rowptr, col, order, rowptr_t, col_t, order_t, symmetric = laplacian_pattern(
             edge_index, *checked, self.num_nodes, has_diagonal
         )
-        value, diagonal = _entries(edge_index, weight, self.num_nodes, self.normalization, self_loops, mass)
+        value, diagonal = laplacian_entries(
+            edge_index, weight, self.num_nodes, self.normalization, self_loops, mass
+        )
         if bound is not None:
             self.lambda_max = bound.clone()
         elif self.normalization is None:
@@ -148,38 +146,6 @@ def _count_nodes(
     if not 0 <= count <= MAX_NODES:
         raise ValueError(f"the number of nodes must be from 0 to {MAX_NODES}, got {count}")
     return count
-
-
-def _check_length(values: Tensor | None, name: str, count: int, counted: str) -> None:
-    if values is not None and values.shape not in ((count,), (count, 1)):
-        raise ValueError(
-            f"{name} needs one value for each of {count} {counted}, got shape {list(values.shape)}"
-        )
-
-
-def _entries(
-    edge_index: Tensor,
-    weight: Tensor | None,
-    num_nodes: int,
-    normalization: str | None,
-    self_loops: bool,
-    mass: Tensor | None,
-) -> tuple[Tensor, Tensor]:
-    """The entry L[target, source] of each edge, and the diagonal of L."""
-    source, target = edge_index[0], edge_index[1]
-    weight = (source != target).double() if weight is None else weight * (source != target)
-    degree = weight.new_zeros(num_nodes).scatter_add(0, source, weight)
-    if normalization is None:  # loops cancel in D - A
-        return (-weight, degree) if mass is None else (-weight / mass.index_select(0, target), degree / mass)
-    if self_loops:
-        degree = degree + 1
-    # Masking before the power as well as after it keeps the gradient finite at degree 0.
-    connected = degree > 0
-    factor = degree.where(connected, 1).pow(-0.5 if normalization == "sym" else -1) * connected
-    value = weight * (-factor).index_select(0, source)
-    if normalization == "sym":
-        value = value * factor.index_select(0, target)
-    return value, 1 - 1 / degree if self_loops else torch.ones_like(degree)
 
 
 def _gershgorin_bound(diagonal: Tensor, batch: Tensor | None) -> Tensor:

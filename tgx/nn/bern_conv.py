@@ -55,6 +55,8 @@ class BernConv(PolyFilter):
         self, x: Tensor, edge_index: Tensor | SparseTensor | Laplacian, edge_weight: Tensor | None = None
     ) -> Tensor:
         x = self._features(x)
+        if 0 < self.lin.in_channels != x.size(-1):
+            raise ValueError(f"x has {x.size(-1)} channels, but the layer takes {self.lin.in_channels}")
         if x.size(-1) < self.out_channels:  # the two maps commute, so filter the narrower side
             y = self.lin(super().forward(x, edge_index, edge_weight))
         else:

@@ -6,15 +6,16 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import SparseTensor
 
-from tgx._ops.chebyshev import chebyshev_series, compute_dtype
+from tgx._ops.chebyshev import chebyshev_series
+from tgx._ops.rounding import compute_dtype
 from tgx.filters.basis import MAX_DEGREE
 from tgx.graph import Laplacian
-from tgx.graph.laplacian import check_normalization
+from tgx.graph.entries import check_normalization
 from tgx.nn.spectral import SpectralLayer
 
 
 class ChebConv(SpectralLayer):
-    """The Chebyshev convolution (Defferrard, Bresson and Vandergheynst, 2016), in place of PyG's ``ChebConv``.
+    """The Chebyshev convolution (Defferrard, Bresson and Vandergheynst, 2016).
 
     y = Σ_{k<K} T_k(2L / λ_max - I) x W_k + b. The signature and ``state_dict`` are PyG's.
 
@@ -22,13 +23,13 @@ class ChebConv(SpectralLayer):
         in_channels: The input's width, or -1 to take it from the first input.
         out_channels: The output's width.
         K: The number of terms, so the degree is K - 1.
-        normalization: ``"sym"``, ``"rw"`` or None, as for ``Laplacian``. A prepared ``Laplacian`` brings its own.
+        normalization: ``"sym"``, ``"rw"`` or None. A prepared ``Laplacian`` brings its own.
         bias: Learn b.
         **kwargs: Passed to ``MessagePassing``.
 
     Shapes:
-        x ``[..., nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]``, batch ``[nodes]``,
-        lambda_max one value or ``[graphs]`` → ``[..., nodes, out_channels]``.
+        x ``[..., nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]``,
+        batch ``[nodes]``, lambda_max one value or ``[graphs]`` → ``[..., nodes, out_channels]``.
     """
 
     def __init__(
@@ -101,7 +102,7 @@ class ChebConv(SpectralLayer):
 
     def _sparse_series(self, x: Tensor, weights: Tensor, laplacian: Laplacian) -> Tensor:
         """Clenshaw's sum over the projections x W_k, so that x is never made dense."""
-        dtype = compute_dtype(x)
+        dtype = compute_dtype(x, weights)
         with torch.autocast(x.device.type, enabled=False):
             projected = torch.sparse.mm(x.to(dtype), weights.to(dtype).transpose(0, 1).flatten(1))
         terms = projected.split(self.out_channels, dim=1)

@@ -7,7 +7,7 @@ class FusedMessagePassing(MessagePassing):
     """A layer that runs a fused kernel, and its ``message`` only when something must see each edge."""
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """Keep PyG's generic ``propagate``: subclasses would inherit a generated one that ignores explainers."""
+        """Keep PyG's generic ``propagate``: a generated one ignores explainers once inherited."""
 
     def _needs_edges(self, fused: type) -> bool:
         """Whether an explainer, a hook or an override could differ from what ``fused``'s kernel computes."""

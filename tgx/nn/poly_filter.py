@@ -59,9 +59,6 @@ class PolyFilter(SpectralLayer):
         self.cached = cached
         self._start = self._starting_theta(basis.all_pass() if init is None else init)
         self.theta = torch.nn.Parameter(torch.empty(self._start.shape))
-        # As integers the float64 matrix follows the layer to a device, but is not rounded by `.half()`.
-        bits = torch.empty(basis.K + 1, basis.K + 1, dtype=torch.int64)
-        self.register_buffer("_to_chebyshev_bits", bits, persistent=False)
         PolyFilter.reset_parameters(self)
 
     def _starting_theta(self, init: Tensor | Sequence[float]) -> Tensor:
@@ -84,7 +81,16 @@ class PolyFilter(SpectralLayer):
     def reset_parameters(self) -> None:
         super().reset_parameters()
         self.theta.copy_(self._start)
-        self._to_chebyshev_bits.copy_(self.basis.to_chebyshev().contiguous().view(torch.int64))
+        self._set_derived_state()
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._set_derived_state()  # a layer built on the meta device has none yet
+
+    def _set_derived_state(self) -> None:
+        # As integers the float64 matrix follows the layer to a device, but is not rounded by `.half()`.
+        bits = self.basis.to_chebyshev().contiguous().view(torch.int64).to(self.theta.device)
+        self.register_buffer("_to_chebyshev_bits", bits, persistent=False)
         self._cache = LaplacianCache()
 
     def response(self, lam: Tensor | Sequence[float] | float) -> Tensor:

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch_geometric.nn.aggr import SumAggregation
 from torch_geometric.typing import SparseTensor
 
-from tgx._ops.chebyshev import Operator, chebyshev_series, compute_dtype
-from tgx._ops.rounding import check_rounding
+from tgx._ops.chebyshev import Operator, chebyshev_series
+from tgx._ops.rounding import check_rounding, compute_dtype
 from tgx.graph import Laplacian
 from tgx.nn.fused import FusedMessagePassing
 
@@ -19,7 +19,7 @@ class SpectralLayer(FusedMessagePassing):
         super().__init__(**kwargs)
         if type(self.aggr_module) is not SumAggregation:
             raise ValueError(
-                f"aggr must be 'add', got {kwargs['aggr']!r}: a product with the Laplacian sums its messages, "
+                f"aggr must be 'add', got {kwargs['aggr']!r}: the Laplacian sums its messages, "
                 "and any other aggregation is no longer a spectral filter"
             )
 
@@ -75,7 +75,7 @@ class SpectralLayer(FusedMessagePassing):
     def _series_by_messages(self, x: Tensor, coef: Tensor, laplacian: Laplacian) -> Tensor:
         # Explainers align their masks with the caller's edges, so the diagonal stays outside `propagate`.
         edge_index, norm, diagonal = laplacian._edges()
-        dtype = compute_dtype(x)
+        dtype = compute_dtype(x, coef)
         norm, diagonal, coef = norm.to(dtype), diagonal.to(dtype), coef.to(dtype)
         mix = torch.matmul if coef.dim() == 3 else torch.mul
         with torch.autocast(x.device.type, enabled=False):
@@ -95,4 +95,4 @@ class SpectralLayer(FusedMessagePassing):
         matrix, _, bounded = self._oriented(laplacian)
         if not bounded and y.numel():
             entries = x.coalesce().values() if x.is_sparse else x
-            check_rounding(matrix._replace(value=matrix.value.to(compute_dtype(x))), entries, coef, y)
+            check_rounding(matrix._replace(value=matrix.value.to(y.dtype)), entries, coef, y)
