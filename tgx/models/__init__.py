@@ -1,0 +1,8 @@
+"""Whole networks, and their files."""
+
+from tgx.models.bernnet import BernNet
+from tgx.models.chebnet import ChebNet
+from tgx.models.files import load, save
+from tgx.models.gcn import GCN
+
+__all__ = ["GCN", "BernNet", "ChebNet", "load", "save"]

@@ -1,0 +1,44 @@
+from torch import Tensor
+
+from tgx._ops.features import Features, SparseFeatures, dropout
+from tgx.graph import Laplacian
+from tgx.models.classifier import NodeClassifier
+from tgx.nn import ChebConv
+
+
+class ChebNet(NodeClassifier):
+    """Two layers Σ_{k<K} T_k(L - I) x W_k with a ReLU between them, after Defferrard, Bresson and
+    Vandergheynst, *Convolutional Neural Networks on Graphs with Fast Localized Spectral Filtering* (2016).
+
+    Args:
+        in_channels: Features a node.
+        out_channels: Classes.
+        hidden_channels: The width between the layers.
+        K: Terms in each layer, as in ``ChebConv``: the degree is K - 1.
+        dropout: The rate before each layer.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        hidden_channels: int = 32,
+        K: int = 2,
+        dropout: float = 0.5,
+    ) -> None:
+        super().__init__(
+            in_channels=in_channels,
+            out_channels=out_channels,
+            hidden_channels=hidden_channels,
+            K=K,
+            dropout=dropout,
+        )
+        self.dropout = dropout
+        self.conv1 = ChebConv(in_channels, hidden_channels, K)
+        self.conv2 = ChebConv(hidden_channels, out_channels, K)
+
+    def logits(self, x: Features, graph: Laplacian) -> Tensor:
+        x = dropout(x, self.dropout, self.training)
+        h = self.conv1(x.to_tensor() if isinstance(x, SparseFeatures) else x, graph).relu()
+        return self.conv2(dropout(h, self.dropout, self.training), graph)

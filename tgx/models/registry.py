@@ -1,0 +1,8 @@
+"""Every model, under the name that its files and the command line know it by."""
+
+from tgx.models.bernnet import BernNet
+from tgx.models.chebnet import ChebNet
+from tgx.models.classifier import NodeClassifier
+from tgx.models.gcn import GCN
+
+MODELS: dict[str, type[NodeClassifier]] = {"bernnet": BernNet, "chebnet": ChebNet, "gcn": GCN}
