@@ -1,0 +1,5 @@
+"""Figures. They need no display, and leave pyplot's state alone."""
+
+from tgx.plot.response import responses
+
+__all__ = ["responses"]
