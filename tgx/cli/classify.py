@@ -1,0 +1,123 @@
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+from tgx import tasks
+from tgx.cli.command import Command, Report
+from tgx.tasks.settings import DEFAULTS, Settings, Split, resolve
+
+GRAPH_FILES = ("edges.csv", "features.csv", "labels.csv")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classify(Command):
+    """Train a node classifier on a data set or on your own graph, or apply a saved one."""
+
+    dataset: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    """A PyG data set, such as Cora, CiteSeer, Texas, Chameleon, Actor, Photo or Tolokers."""
+    root: Path = Path("data")
+    """The folder that the data set is kept in."""
+    graph: Path | None = None
+    """Your own graph: an .npz, or a folder with edges.csv, features.csv and labels.csv."""
+    edges: Path | None = None
+    """Your own graph's edges, as CSV."""
+    features: Path | None = None
+    """Its features, as CSV."""
+    labels: Path | None = None
+    """Its labels, as CSV."""
+    model: Annotated[str | None, tyro.conf.arg(metavar="{" + ",".join(DEFAULTS) + "}")] = None
+    """By default bernnet."""
+    split: Split | None = None
+    """The graph's own (public, fixed), the paper's 60/20/20 (dense), or 60/20/20 a class (random)."""
+    runs: int | None = None
+    """How many times to train. By default once."""
+    save: Path | None = None
+    """Write the model with the lowest validation loss here."""
+    load: Path | None = None
+    """Apply this saved model instead of training."""
+    predictions: Path | None = None
+    """Write every node's predicted class to this CSV file."""
+    plot: Path | None = None
+    """Draw the learned response in this .png, .pdf or .svg file."""
+    settings: tyro.conf.OmitArgPrefixes[Settings] = field(default_factory=Settings)
+
+    def run(self) -> Report:
+        self._check_flags()
+        from tgx.datasets import load_dataset, read_graph
+        from tgx.tasks.outputs import check_outputs
+        from tgx.tasks.runtime import choose_device
+
+        choose_device(self.device)
+        check_outputs([self.save, self.predictions, self.plot], self._input_files())
+        if self.dataset is not None:
+            data = load_dataset(self.dataset, self.root)
+        else:
+            data = read_graph(self.graph, edges=self.edges, features=self.features, labels=self.labels)
+        lines, values = self._train(data) if self.load is None else self._apply(self.load, data)
+        if values["roc_auc"] is not None:
+            lines.append(f"ROC AUC {values['roc_auc']:.2%}")
+        written = {"model": self.save, "predictions": self.predictions, "plot": self.plot}
+        lines += [f"Wrote the {what} to {path}" for what, path in written.items() if path is not None]
+        return Report(lines, {"dataset": getattr(data, "name", None), **values, "ranks": 1})
+
+    def _check_flags(self) -> None:
+        csv = self.edges or self.features or self.labels
+        if sum(source is not None for source in (self.dataset, self.graph, csv)) != 1:
+            raise ValueError(
+                "give one graph: --dataset NAME, --graph PATH, or --edges, --features and --labels"
+            )
+        if csv and not (self.edges and self.features and (self.labels or self.load)):
+            raise ValueError("--edges and --features go together, and training also needs --labels")
+        if self.load is None:
+            resolve(self.model or "bernnet", "", self.settings)
+        elif options := self._training_options():
+            flag = next(iter(options)).replace("_", "-")
+            raise ValueError(f"--{flag} is for training, and cannot be used with --load")
+
+    def _training_options(self) -> dict[str, Any]:
+        options = {"model": self.model, "split": self.split, "runs": self.runs, "save": self.save}
+        return {name: value for name, value in options.items() if value is not None} | self.settings.given()
+
+    def _input_files(self) -> list[Path]:
+        named = (self.graph, self.edges, self.features, self.labels, self.load)
+        files = [path.expanduser() for path in named if path is not None]
+        if self.graph is not None:
+            files += [path for path in self.graph.expanduser().glob("*") if path.name.lower() in GRAPH_FILES]
+        if self.dataset is not None:
+            folders = (f"{'*/' * depth}{kind}/*" for depth in range(3) for kind in ("raw", "processed"))
+            files += [path for pattern in folders for path in self.root.expanduser().glob(pattern)]
+        return files
+
+    def _train(self, data: Any) -> Report:
+        result = tasks.classify(
+            data,
+            seed=self.seed,
+            device=self.device,
+            predictions=self.predictions,
+            plot=self.plot,
+            **self._training_options(),
+        )
+        runs = len(result.accuracies)
+        spread = f" ± {result.ci95:.2%} (95% interval, {runs} runs)" if runs > 1 else ""
+        line = (
+            f"{type(result.model).__name__} on {getattr(data, 'name', 'the graph')}, {result.split} split: "
+            f"test accuracy {result.accuracy:.2%}{spread}"
+        )
+        keys = ("split", "accuracy", "ci95", "roc_auc", "val_accuracy", "accuracies", "settings")
+        values = {key: getattr(result, key) for key in keys}
+        return Report([line], {"model": self.model or "bernnet", "runs": runs, "seed": self.seed, **values})
+
+    def _apply(self, model: Path, data: Any) -> Report:
+        result = tasks.predict(model, data, device=self.device, predictions=self.predictions, plot=self.plot)
+        nodes = len(result.probabilities)
+        lines = [f"Classified {nodes} nodes"]
+        if result.accuracy is not None:
+            lines.append(
+                f"Accuracy {result.accuracy:.2%} on all {result.labelled} labelled nodes, trained on or not"
+            )
+        elif self.predictions is None:
+            lines.append("None is labelled: add --predictions FILE to keep the classes")
+        values = {key: getattr(result, key) for key in ("accuracy", "roc_auc", "labelled")}
+        return Report(lines, {"nodes": nodes, "runs": 0, "ci95": None, **values})

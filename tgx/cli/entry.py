@@ -1,0 +1,55 @@
+"""Parse the arguments, run a command, and print its report or what went wrong."""
+
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import Any
+
+import tyro
+
+from tgx.cli.classify import Classify
+from tgx.cli.command import Command
+from tgx.cli.demo import Demo
+
+COMMANDS: dict[str, Any] = {"demo": Demo, "classify": Classify}
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "size calculation overflowed")  # torch's words
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run ``tgx`` with these arguments, by default the process's own, and return its exit status."""
+    try:
+        command: Command = tyro.extras.subcommand_cli_from_dict(
+            COMMANDS,
+            prog="tgx",
+            description="Fast, exact graph convolutions for PyTorch Geometric.",
+            args=args,
+            config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
+        )
+        with redirect_stdout(sys.stderr), warnings.catch_warnings():  # stdout is for the report alone
+            warnings.filterwarnings("ignore", "Sparse (CS. tensor support|invariant checks)")
+            warnings.showwarning = _show_warning
+            report = command.run()
+    except KeyboardInterrupt:
+        print("tgx: interrupted", file=sys.stderr)
+        return 130
+    except (ValueError, FloatingPointError) as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in OUT_OF_MEMORY):
+            raise
+        return _fail("out of memory: the graph or the model is too large for this device")
+    print(json.dumps(report.values, allow_nan=False) if command.json else "\n".join(report.lines))
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"tgx: error: {message}", file=sys.stderr)
+    return 1
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"tgx: warning: {message}", file=sys.stderr)

@@ -1,0 +1,79 @@
+"""Checks and choices that depend on the graph to be classified."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from tgx._ops.features import Features
+from tgx.models.classifier import NodeClassifier
+
+# Below this share of non-zeros, sparse dropout and products are the quicker ones.
+SPARSE_DENSITY = 0.2
+
+
+def check_graph(data: Data) -> None:
+    if data.x is None or data.x.dim() != 2 or 0 in data.x.shape:
+        shape = None if data.x is None else list(data.x.shape)
+        raise ValueError(f"the graph needs features x of shape [nodes, channels], not {shape}")
+    if not _values(data.x).isfinite().all():
+        raise ValueError("the features hold NaN or infinite values")
+    if data.edge_index is None and "adj_t" not in data:
+        raise ValueError("the graph has no edge_index")
+
+
+def labels_of(data: Data) -> Tensor:
+    """Each node's class, negative where it is unknown."""
+    y, num_nodes = data.y, data.x.size(0)
+    if y is None:
+        return torch.full((num_nodes,), -1)
+    if y.shape not in ((num_nodes,), (num_nodes, 1)) or y.is_floating_point():
+        raise ValueError(
+            f"y must be one integer for each of {num_nodes} nodes, not {y.dtype} {list(y.shape)}"
+        )
+    return y.flatten().long().cpu()
+
+
+def class_names_of(data: Data) -> list[str]:
+    count = int(labels_of(data).max()) + 1
+    if "class_names" not in data:
+        if count > max(data.x.size(0), 10_000):
+            raise ValueError(f"the largest label is {count - 1}: number the classes from 0")
+        return [str(label) for label in range(count)]
+    if len(data.class_names) < count:
+        raise ValueError(
+            f"the largest label is {count - 1}, but there are {len(data.class_names)} class names"
+        )
+    return [str(name) for name in data.class_names]
+
+
+def default_normalization(x: Tensor) -> str:
+    """Rows for what looks like a bag of words. Elsewhere that would erase magnitudes, so columns."""
+    if _density(x) >= SPARSE_DENSITY or (_values(x) < 0).any():
+        return "standard"
+    # A measurement among one-hot columns is non-zero on nearly every node, and would swamp its row.
+    return (
+        "rows" if x.to_sparse_csr().col_indices().bincount(minlength=1).max() < 0.9 * len(x) else "standard"
+    )
+
+
+def prepare(model: NodeClassifier, data: Data) -> tuple[Features, Any]:
+    """The model's inputs, on its device and in its dtype."""
+    parameter = next(model.parameters())
+    x = data.x.detach()
+    if _density(x) < SPARSE_DENSITY:
+        x = x.to_sparse_csr()
+    edges = data.adj_t if data.edge_index is None else data.edge_index
+    weight = data.edge_weight
+    if weight is not None:
+        weight = weight.detach().to(parameter.device, torch.promote_types(parameter.dtype, torch.float32))
+    return model.prepare(x.to(parameter), edges.to(parameter.device), weight)
+
+
+def _values(x: Tensor) -> Tensor:
+    return x if x.layout == torch.strided else x.to_sparse_csr().values()
+
+
+def _density(x: Tensor) -> float:
+    return int(_values(x).count_nonzero()) / x.numel()

@@ -1,0 +1,65 @@
+"""The files that a job writes."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+from torch_geometric.data import Data
+
+from tgx.models.atomic import StrPath, check_writable, write_atomically
+
+FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
+
+
+def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath] = ()) -> None:
+    """Refuse, before any work is done, an output that cannot be written or would replace another file."""
+    sources = [path for path in inputs if os.path.exists(path)]
+    taken = set()
+    for path in (path for path in outputs if path is not None):
+        check_writable(path)
+        if os.path.exists(path) and any(os.path.samefile(path, source) for source in sources):
+            raise ValueError(f"cannot write {path}: it is one of the inputs")
+        if os.path.realpath(path) in taken:
+            raise ValueError(f"cannot write two outputs to {path}")
+        taken.add(os.path.realpath(path))
+
+
+def check_plot(path: StrPath | None, model: type) -> None:
+    if path is not None and not hasattr(model, "response"):
+        raise ValueError(f"cannot plot {model.__name__}: it has no single learned filter")
+    if path is not None and Path(path).suffix.lower() not in FIGURE_SUFFIXES:
+        raise ValueError(f"cannot write {path}: a figure's name ends in one of {', '.join(FIGURE_SUFFIXES)}")
+
+
+def write_plot(path: StrPath, models: Mapping[str, Any], title: str) -> None:
+    from tgx.plot import responses  # matplotlib is slow to load
+
+    figure = responses({label: model.response for label, model in models.items()})
+    figure.axes[0].set_title(title, parse_math=False)
+    content = io.BytesIO()
+    figure.savefig(content, format=Path(path).suffix[1:].lower())
+    write_atomically(path, content.getvalue())
+
+
+def write_predictions(path: StrPath, data: Data, class_names: list[str], probabilities: Tensor) -> None:
+    nodes = data.node_names if "node_names" in data else range(len(probabilities))
+    confidence, labels = probabilities.max(1)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["node", "class", "probability"])
+    writer.writerows(
+        [_as_text(str(node)), _as_text(class_names[label]), f"{probability:.6f}"]
+        for node, label, probability in zip(nodes, labels.tolist(), confidence.tolist(), strict=True)
+    )
+    write_atomically(path, text.getvalue().encode())
+
+
+def _as_text(cell: str) -> str:
+    """Put an apostrophe before a name that a spreadsheet would run as a formula."""
+    is_number = re.fullmatch(r"[+-]\d+(\.\d*)?", cell)
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) and not is_number else cell

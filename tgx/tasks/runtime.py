@@ -1,0 +1,40 @@
+"""The device and the random state of a job."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+Device = str | torch.device | None
+
+
+def choose_device(device: Device) -> torch.device:
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        chosen = torch.device(device)
+    except RuntimeError:
+        chosen = None
+    if chosen is None or chosen.type not in ("cpu", "cuda"):
+        raise ValueError(f"unknown device {str(device)!r}: use cpu, cuda or cuda:N")
+    if chosen.type == "cuda" and not 0 <= (chosen.index or 0) < (count := torch.cuda.device_count()):
+        raise ValueError(f"cannot use {device}: PyTorch finds {count or 'no'} CUDA device(s)")
+    return chosen
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**32:
+        raise ValueError(f"seed must be in [0, 2³²), not {seed}")
+
+
+@contextmanager
+def seeded(seed: int, run: int, device: torch.device) -> Iterator[None]:
+    """Give a run a random stream of its own, and put back the caller's afterwards."""
+    state = int(np.random.SeedSequence([seed, run]).generate_state(1)[0])
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(state)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(state)
+        yield

@@ -1,0 +1,27 @@
+"""Scores from 0 to 1, and their uncertainty."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.stats import rankdata
+from torch import Tensor
+
+
+def accuracy(logits: Tensor, y: Tensor) -> float:
+    return int((logits.argmax(1) == y).sum()) / len(y)
+
+
+def roc_auc(logits: Tensor, y: Tensor) -> float | None:
+    """The chance that a node of class 1 outranks one of class 0. None unless there are just these two."""
+    positive = (y == 1).numpy()
+    count = int(positive.sum())
+    if logits.size(1) != 2 or count in (0, len(y)):
+        return None
+    ranks = rankdata((logits[:, 1].double() - logits[:, 0]).numpy())
+    return float((ranks[positive].sum() - count * (count + 1) / 2) / (count * (len(y) - count)))
+
+
+def ci95(scores: Sequence[float]) -> float:
+    """The distance from the mean to the farther end of its 95% bootstrap interval."""
+    means = np.random.default_rng(0).choice(scores, (10_000, len(scores))).mean(1)
+    return float(np.abs(np.percentile(means, [2.5, 97.5]) - np.mean(scores)).max())
