@@ -24,9 +24,11 @@ def test_every_model_has_defaults():
 
 
 def test_settings_go_over_presets_and_presets_over_defaults():
-    settings = resolve("bernnet", "Texas", Settings(weight_decay=0))
+    settings = resolve("bernnet", "Texas", "dense", Settings(weight_decay=0))
     wanted = {"lr": 0.05, "filter_lr": 0.002, "weight_decay": 0, "K": 10, "normalize": "rows"}
     assert wanted.items() <= settings.items()
+    rates = [resolve("bernnet", "Cora", split, Settings())["filter_dropout"] for split in ("dense", "public")]
+    assert rates == [0, 0.8]
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -40,15 +42,16 @@ def test_learns_and_its_file_predicts_the_same(data, model, tmp_path):
     torch.testing.assert_close(logits.softmax(1), result.probabilities)
 
 
-def test_only_bags_of_words_are_normalised_by_rows():
-    words = torch.eye(30)
+def test_only_word_counts_are_normalised_by_rows():
+    assert default_normalization(torch.eye(30)) == "none"
+    words = 3 * torch.eye(30)
     assert default_normalization(words) == "rows"
     for other in -words, torch.rand(30, 3), torch.cat([words, 1e5 * torch.rand(30, 1)], 1):
         assert default_normalization(other) == "standard"
 
 
 def test_sparse_and_dense_features_train_alike(data):
-    data.x = (data.x > 1.3).float()
+    data.x = 2.0 * (data.x > 1.3)
     dense = classify(data, epochs=5, device="cpu")
     sparse = classify(data.update({"x": data.x.to_sparse()}), epochs=5, device="cpu")
     assert dense.settings["normalize"] == "rows"

@@ -71,7 +71,7 @@ class Classify(Command):
         if csv and not (self.edges and self.features and (self.labels or self.load)):
             raise ValueError("--edges and --features go together, and training also needs --labels")
         if self.load is None:
-            resolve(self.model or "bernnet", "", self.settings)
+            resolve(self.model or "bernnet", "", "", self.settings)
         elif options := self._training_options():
             flag = next(iter(options)).replace("_", "-")
             raise ValueError(f"--{flag} is for training, and cannot be used with --load")

@@ -69,7 +69,8 @@ def classify(
         FloatingPointError: Training diverged.
     """
     name = str(data.name) if "name" in data else ""
-    chosen = resolve(model, name, Settings(**settings))
+    split = split or default_split(data)
+    chosen = resolve(model, name, split, Settings(**settings))
     if runs < 1:
         raise ValueError(f"runs must be at least 1, not {runs}")
     check_seed(seed)
@@ -80,7 +81,6 @@ def classify(
     y, class_names = inputs.labels_of(data), inputs.class_names_of(data)
     if (count := len(y[y >= 0].unique())) < 2:
         raise ValueError(f"training needs labels of at least 2 classes, but the graph has {count}")
-    split = split or default_split(data)
     splits = [split_nodes(data, y, split, run, seed) for run in range(runs)]
     chosen["normalize"] = chosen["normalize"] or inputs.default_normalization(data.x)
 

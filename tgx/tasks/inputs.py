@@ -49,13 +49,15 @@ def class_names_of(data: Data) -> list[str]:
 
 
 def default_normalization(x: Tensor) -> str:
-    """Rows for what looks like a bag of words. Elsewhere that would erase magnitudes, so columns."""
-    if _density(x) >= SPARSE_DENSITY or (_values(x) < 0).any():
+    """Scale rows only for word counts: elsewhere that would erase magnitudes."""
+    if _density(x) >= SPARSE_DENSITY:
         return "standard"
+    x = x.to_sparse_csr()
+    if (x.values().abs() <= 1).all():
+        return "none"
     # A measurement among one-hot columns is non-zero on nearly every node, and would swamp its row.
-    return (
-        "rows" if x.to_sparse_csr().col_indices().bincount(minlength=1).max() < 0.9 * len(x) else "standard"
-    )
+    has_full_column = x.col_indices().bincount().max() >= 0.9 * x.size(0)
+    return "standard" if has_full_column or (x.values() < 0).any() else "rows"
 
 
 def prepare(model: NodeClassifier, data: Data) -> tuple[Features, Any]:

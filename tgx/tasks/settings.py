@@ -87,8 +87,11 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     for dataset, row in _BERNNET_PAPER.items()
 }
 
+# The paper's presets are for 60% of the labels. These, chosen on validation nodes, are for the public few.
+PUBLIC_PRESETS: dict[tuple[str, str], dict[str, Any]] = {("bernnet", "cora"): {"filter_dropout": 0.8}}
 
-def resolve(model: str, dataset: str, settings: Settings) -> dict[str, Any]:
+
+def resolve(model: str, dataset: str, split: str, settings: Settings) -> dict[str, Any]:
     """All of a model's settings: the given ones, over the data set's preset, over the defaults."""
     if model not in DEFAULTS:
         raise ValueError(f"unknown model {model!r}: choose from {', '.join(DEFAULTS)}")
@@ -97,4 +100,5 @@ def resolve(model: str, dataset: str, settings: Settings) -> dict[str, Any]:
         raise ValueError(f"the model {model} has no setting {unused[0]}")
     dataset = dataset.lower()
     scaling = {"normalize": "rows"} if dataset in _BERNNET_PAPER else {}
-    return DEFAULTS[model] | scaling | PRESETS.get((model, dataset), {}) | settings.given()
+    public = PUBLIC_PRESETS.get((model, dataset), {}) if split == "public" else {}
+    return DEFAULTS[model] | scaling | PRESETS.get((model, dataset), {}) | public | settings.given()
