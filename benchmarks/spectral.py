@@ -16,7 +16,7 @@ from tgx.nn import ChebConv, PolyFilter
 K = 10
 SIZES = [(2708, 10556, 7), (19717, 88648, 64), (19717, 886480, 64), (169343, 2315598, 40)]
 GPU_SIZES = [(169343, 2315598, 128), (2_000_000, 40_000_000, 64)]
-MAX_MESSAGES = {"cpu": 10**8, "cuda": 10**9}  # edges × channels beyond which message passing is left out
+MAX_MESSAGES = {"cpu": 10**7, "cuda": 3 * 10**8}  # edges × channels beyond which message passing is left out
 COMPARISONS = [
     ("term by term", "filter"),
     ("term by term", "filter from edge_index"),
@@ -81,13 +81,12 @@ def jobs_for(edge_index: Tensor, nodes: int, channels: int) -> dict[str, Callabl
     }
     check_agreement(jobs["filter"], jobs["CSR recurrence"])
     messages = edge_index.size(1) * channels
-    if messages < MAX_MESSAGES[device.type] / 10:
+    if messages < MAX_MESSAGES[device.type]:
         product = pyg.SimpleConv()
         jobs["term by term"] = with_backward(
             lambda: term_by_term(x, layer.theta, edge_index, product), leaves, grad
         )
         check_agreement(jobs["filter from edge_index"], jobs["term by term"])
-    if messages < MAX_MESSAGES[device.type]:
         ours, theirs = (
             ChebConv(channels, channels, K).to(device),
             pyg.ChebConv(channels, channels, K).to(device),
@@ -141,7 +140,5 @@ def run(device: str, rounds: int) -> None:
             report_bandwidth(nodes, edge_index.size(1), channels, times["filter"], device)
     growth = {name: results[2][name] / results[1][name] for name in ("filter", "20 bare products in place")}
     ours, bare = growth.values()
-    print(
-        f"Ten times the edges: the filter costs {ours:.1f}×, bare products {bare:.1f}×, a ratio of {ours / bare:.2f}"
-    )
+    print(f"Ten times the edges: filter {ours:.1f}×, bare products {bare:.1f}×, ratio {ours / bare:.2f}")
     report_saved_memory(device)

@@ -78,7 +78,7 @@ def eigen_filter(name, theta, laplacian, x):
 
 def dense_terms(operator, count):
     """T_k of a matrix, for k < count."""
-    terms = [torch.eye(len(operator), dtype=operator.dtype), operator]
+    terms = [torch.eye(len(operator), dtype=operator.dtype, device=operator.device), operator]
     while len(terms) < count:
         terms.append(2 * operator @ terms[-1] - terms[-2])
     return torch.stack(terms[:count])

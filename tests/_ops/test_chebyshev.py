@@ -3,7 +3,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.oracles import assert_near, assert_same_with_gradients, dense_terms, leaf, random_graph
-from tgx._ops import chebyshev, series, steps_cpu
+from tgx._ops import chebyshev, dense, series, steps_cpu
 from tgx._ops.chebyshev import Operator, chebyshev_series
 from tgx._ops.csr import Csr, sort_rows
 
@@ -22,7 +22,7 @@ def operator_of(index, value, nodes=NODES, dtype=torch.int32):
 
 
 def dense_series(index, value, x, coef):
-    matrix = value.new_zeros(NODES, NODES).index_put(tuple(index), value, accumulate=True)
+    matrix = value.new_zeros(NODES, NODES).index_put(tuple(index.to(value.device)), value, accumulate=True)
     terms = torch.einsum("kij,j...->ki...", dense_terms(matrix, len(coef)), x)
     return torch.einsum("k...c,kcd->...d" if coef.dim() == 3 else "k...c,kc->...c", terms, coef)
 
@@ -48,12 +48,17 @@ def test_series_and_gradients_match_dense(device, shape, K, batch, dtype, index_
 
 
 @each_kind
-def test_cpu_row_blocks_join_up(shape, monkeypatch):
+def test_cpu_routes_for_large_graphs(shape, monkeypatch):
     monkeypatch.setattr(steps_cpu, "MAX_BLOCK_BYTES", 100)
+    monkeypatch.setattr(dense, "MAX_BLOCK_BYTES", 100)
+    monkeypatch.setattr(dense, "MIN_CONVOLUTION_WORK", 0)
+    monkeypatch.setattr(dense, "MIN_ROWS_PER_THREAD", 4)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
     index, exact = problem(shape, 4, (2,))
     value, x, coef = ours = [leaf(tensor, torch.float32) for tensor in exact]
     y = chebyshev_series(operator_of(index, value), x, coef)
     assert_same_with_gradients(y, ours, dense_series(index, *exact), exact)
+    assert torch.equal(x, exact[1].float())
 
 
 def test_more_entries_than_a_dense_matrix_has(device):
@@ -86,8 +91,9 @@ def test_second_derivative_of_the_weight_gradient_is_refused():
 
 
 @each_kind
-def test_inputs_are_left_alone_whatever_their_strides(shape):
+def test_inputs_are_left_alone_whatever_their_strides(device, shape):
     index, (value, x, coef) = problem(shape, 3)
+    value, x, coef = value.to(device), x.to(device), coef.to(device)
     strided = x.detach().T.contiguous().T.requires_grad_()
     y = chebyshev_series(operator_of(index, value), strided, coef)
     grad = torch.ones_like(y)
@@ -126,7 +132,7 @@ def test_nothing_of_size_edges_by_channels_is_allocated(device, shape):
 
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
             out = func(*args, **(kwargs or {}))
-            if isinstance(out, torch.Tensor) and out.layout == torch.strided:
+            if isinstance(out, torch.Tensor) and out.layout == torch.strided and out.is_floating_point():
                 self.numel = max(self.numel, out.numel())
             return out
 

@@ -73,8 +73,7 @@ def test_product(case):
     product = dense(matrix) @ cur.double()
     expected = 2 * product - prev
     assert_matches(steps.product(cur), product, dtype)
-    assert steps.product(cur, prev, 2.0) is prev
-    assert_matches(prev, expected, dtype)
+    assert_matches(steps.product(cur, prev, 2.0), expected, dtype)
 
 
 @pytest.mark.parametrize("num_cols", [1, 50])
@@ -91,7 +90,6 @@ def test_descend(case, shared, has_prev, scale):
     c = cur.new_empty(2, 1 if shared else width).normal_()[1]
     expected = scale * dense(matrix) @ cur.double() - has_prev * prev + c.double() * x
     term = make_steps(matrix, width).descend(cur, prev if has_prev else None, scale, c, x)
-    assert (term is prev) == has_prev
     assert_matches(term, expected, dtype)
 
 
@@ -104,7 +102,6 @@ def test_ascend(case, shared, has_prev, scale):
     expected = scale * dense(matrix) @ cur.double() - has_prev * prev
     expected_total = total + c * expected
     term = make_steps(matrix, width).ascend(cur, prev if has_prev else None, scale, c, total, x, dots[1])
-    assert (term is prev) == has_prev
     assert_matches(term, expected, dtype)
     assert_matches(total, expected_total, dtype)
     assert_matches(dots[1], (expected * x).sum_to_size(c.shape), dtype)

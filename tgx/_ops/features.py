@@ -49,6 +49,11 @@ class SparseFeatures:
 Features = Tensor | SparseFeatures
 
 
+def to_dense(x: Tensor) -> Tensor:
+    """Compiled, ``to_dense`` of a dense tensor loses its gradient in torch 2.8."""
+    return x if x.layout == torch.strided else x.to_dense()
+
+
 def dropout(x: Any, p: float, training: bool) -> Any:
     """Dropout of a dense tensor, or of the non-zeros of ``SparseFeatures``."""
     if not training or p == 0:

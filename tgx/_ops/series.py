@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from tgx._ops.csr import Csr
+from tgx._ops.dense import add_product, gram
 from tgx._ops.dispatch import choose_path
-from tgx._ops.steps import Steps
+from tgx._ops.steps import Steps, write_dot
 from tgx._ops.steps_cpu import CpuSteps
 
 
@@ -30,7 +31,7 @@ def forward(matrix: Csr, x: Tensor, coef: Tensor) -> Tensor:
         return _clenshaw_sum(matrix, x, coef)
     y = x.new_zeros(x.size(0), x.size(1), coef.size(2))
     for term, weight in zip(terms(matrix, x, len(coef)), coef, strict=True):
-        y.flatten(0, 1).addmm_(term.flatten(0, 1), weight)
+        add_product(y.flatten(0, 1), term.flatten(0, 1), weight)
     return y
 
 
@@ -43,13 +44,13 @@ def backward(
     grad_coef = torch.empty_like(coef)
     if _widens(coef):
         for term, out in zip(terms(matrix, x, len(coef)), grad_coef, strict=True):
-            torch.mm(term.flatten(0, 1).T, grad.flatten(0, 1), out=out)
+            out.copy_(gram(term.flatten(0, 1), grad.flatten(0, 1)))
         return _clenshaw_sum(transpose, grad, coef.mT) if needs_x else torch.zeros_like(x), grad_coef
     grad_x = torch.zeros_like(x)
     for term, weight, out in zip(terms(transpose, grad, len(coef)), coef, grad_coef, strict=True):
-        torch.mm(x.flatten(0, 1).T, term.flatten(0, 1), out=out)
+        out.copy_(gram(x.flatten(0, 1), term.flatten(0, 1)))
         if needs_x:
-            grad_x.flatten(0, 1).addmm_(term.flatten(0, 1), weight.T)
+            add_product(grad_x.flatten(0, 1), term.flatten(0, 1), weight.T)
     return grad_x, grad_coef
 
 
@@ -67,9 +68,9 @@ def value_gradient(matrix: Csr, transpose: Csr, grad: Tensor, x: Tensor, coef: T
 
 
 def terms(matrix: Csr, x: Tensor, count: int) -> Iterator[Tensor]:
-    """Yield T_k(S) x for k < count. Each is overwritten two steps later."""
+    """Yield T_k(S) x for k < count. Each may be overwritten two steps later."""
     steps = make_steps(matrix, x[0].numel())
-    cur, prev = x.flatten(1).clone(), None
+    cur, prev = steps.first_term(x.flatten(1)), None
     for k in range(count):
         if k:
             cur, prev = steps.product(cur, prev, 2.0 if k > 1 else 1.0), cur
@@ -98,7 +99,7 @@ def _clenshaw(matrix: Csr, x: Tensor, coef: Tensor) -> Iterator[Tensor]:
         scale = 2.0 if k else 1.0
         if mixes:
             cur, prev = steps.product(cur, prev, scale), cur
-            cur.view(x.size(0), -1).addmm_(x, c)
+            add_product(cur.view(x.size(0), -1), x, c)
         else:
             cur, prev = steps.descend(cur, prev, scale, c, x), cur
         yield cur
@@ -112,11 +113,10 @@ def _scalar_backward(transpose: Csr, grad: Tensor, x: Tensor, coef: Tensor) -> t
     """One recurrence on the output gradient gives both Σ c_k T_k(Sᵀ) g and each ⟨T_k(Sᵀ) g, x⟩."""
     columns, flat = _per_column(coef, x), x.flatten(1)
     steps = make_steps(transpose, flat.size(1))
-    cur, prev = grad.flatten(1).clone(), None
+    cur, prev = steps.first_term(grad.flatten(1)), None
     dots = torch.empty_like(columns)
-    grad_x = cur * flat  # the buffer's first use
-    dots[0] = grad_x.sum_to_size(columns.size(1))
-    torch.mul(cur, columns[0], out=grad_x)
+    grad_x = cur * columns[0]
+    write_dot(cur, flat, dots[0])
     for k, (c, dot) in enumerate(zip(columns[1:], dots[1:], strict=True)):
         cur, prev = steps.ascend(cur, prev, 2.0 if k else 1.0, c, grad_x, flat, dot), cur
     return grad_x.view_as(x), dots.view(len(coef), -1, coef.size(1)).sum(1)

@@ -6,21 +6,30 @@ from torch import Tensor
 from tgx._ops.csr import Csr
 
 
+def write_dot(term: Tensor, x: Tensor, dot: Tensor) -> None:
+    """Overwrite ``dot``, ``[1]`` or ``[width]``, with ``term ⊙ x`` summed to that shape."""
+    dot.copy_((term * x).sum(0) if dot.size(0) > 1 else term.view(-1).dot(x.view(-1)))
+
+
 class Steps:
     """Products with one sparse matrix S, for dense blocks of ``width`` columns.
 
     An instance serves one pass over the series. All blocks are contiguous ``[rows, width]`` tensors in the
     dtype of the matrix, float32 or float64. A coefficient ``c`` is a contiguous tensor on their device, of
-    shape ``[1]`` or ``[width]``. ``prev`` is overwritten and shares memory with no other argument; None
-    stands for zeros and makes the step allocate its result. Only ``product`` takes a rectangular S.
+    shape ``[1]`` or ``[width]``. A step returns the new term, and may overwrite ``prev``, which shares
+    memory with no other argument; None stands for zeros. Only ``product`` takes a rectangular S.
     """
 
     def __init__(self, matrix: Csr, width: int) -> None:
         self.matrix = matrix
         self.width = width
 
+    def first_term(self, x: Tensor) -> Tensor:
+        """``x``, made safe to pass as ``prev``."""
+        return x.clone()
+
     def product(self, cur: Tensor, prev: Tensor | None = None, scale: float = 1.0) -> Tensor:
-        """``prev ← scale · S cur - prev``."""
+        """``scale · S cur - prev``."""
         index = torch.stack([self.matrix.rows(), self.matrix.col])
         shape = (self.matrix.num_rows, cur.size(0))
         matrix = torch.sparse_coo_tensor(index, self.matrix.value, shape, check_invariants=False)
@@ -29,19 +38,16 @@ class Steps:
         return torch.sub(scale * (matrix @ cur), prev, out=prev)
 
     def descend(self, cur: Tensor, prev: Tensor | None, scale: float, c: Tensor, x: Tensor) -> Tensor:
-        """Clenshaw's step, ``prev ← scale · S cur - prev + c x``."""
+        """Clenshaw's step, ``scale · S cur - prev + c x``."""
         return self.product(cur, prev, scale).addcmul_(x, c)
 
     def ascend(
         self, cur: Tensor, prev: Tensor | None, scale: float, c: Tensor, total: Tensor, x: Tensor, dot: Tensor
     ) -> Tensor:
-        """The three-term step ``prev ← scale · S cur - prev``, then ``total += c prev``.
-
-        ``dot``, shaped like ``c``, is overwritten with ``prev ⊙ x`` summed to that shape.
-        """
+        """The step ``term = scale · S cur - prev``, then ``total += c term`` and ``write_dot``."""
         term = self.product(cur, prev, scale)
         total.addcmul_(term, c)
-        dot.copy_((term * x).sum_to_size(dot.shape))
+        write_dot(term, x, dot)
         return term
 
     def add_sampled(self, left: Tensor, right: Tensor, scale: float, out: Tensor) -> None:

@@ -1,29 +1,30 @@
 """The tuned CPU steps.
 
 A CSR product is a weighted ``embedding_bag``, whose float32 kernel prefetches rows and keeps the sum in
-registers. It cannot write in place, so it runs on blocks of rows: a block's result comes from the allocator's
-free list instead of fresh pages, and is still in cache when the rest of the step reads it.
+registers. It cannot write in place, so a large product runs on blocks of rows, whose results come from the
+allocator's free list instead of fresh pages.
 """
 
-from collections.abc import Iterator
+import warnings
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from tgx._ops.csr import Csr
+from tgx._ops.dense import MAX_BLOCK_BYTES
 from tgx._ops.steps import Steps
 
-BLOCK_BYTES_PER_THREAD = 1 << 19
-MAX_BLOCK_BYTES = 1 << 24  # glibc maps fresh pages for each allocation of 32 MiB or more
+# Torch warns on a process's first CSR tensor that the layout is in beta, which tgx's callers cannot act on.
+with warnings.catch_warnings(action="ignore"):
+    torch.zeros(1, 1, device="cpu").to_sparse_csr()
 
 
 class CpuSteps(Steps):
     @cached_property
     def _blocks(self) -> list[tuple[slice, Csr]]:
         rowptr, col, value = self.matrix
-        block_bytes = min(BLOCK_BYTES_PER_THREAD * torch.get_num_threads(), MAX_BLOCK_BYTES)
-        height = max(1, block_bytes // (self.width * value.element_size()))
+        height = max(1, MAX_BLOCK_BYTES // (self.width * value.element_size()))
         if height >= self.matrix.num_rows:
             return [(slice(None), self.matrix)]
         blocks = []
@@ -35,43 +36,17 @@ class CpuSteps(Steps):
             )
         return blocks
 
-    def _advance(self, cur: Tensor, prev: Tensor | None, scale: float, out: Tensor) -> Iterator[slice]:
-        """Write ``scale · S cur - prev`` to ``out``, yielding each block of rows as it is done."""
-        for rows, (rowptr, col, value) in self._blocks:
-            if cur.dtype == torch.float32:
-                product = torch.embedding_bag(cur, col, rowptr, False, 0, False, value, True)[0]
-            else:  # embedding_bag has no tuned float64 kernel
-                shape = (rowptr.size(0) - 1, cur.size(0))
-                product = torch.sparse_csr_tensor(rowptr, col, value, shape, check_invariants=False) @ cur
-            if prev is None:
-                torch.mul(product, scale, out=out[rows])
-            elif scale == 2:  # prev + 2 (product - prev), in one pass
-                out[rows].lerp_(product, 2.0)
-            else:
-                torch.sub(product.mul_(scale), prev[rows], out=out[rows])
-            yield rows
+    def first_term(self, x: Tensor) -> Tensor:
+        return x if len(self._blocks) == 1 else x.clone()
 
     def product(self, cur: Tensor, prev: Tensor | None = None, scale: float = 1.0) -> Tensor:
+        if len(self._blocks) == 1:
+            # The result stays where the product was made. Other cores still hold `prev` in their caches.
+            product = _multiply(self.matrix, cur)
+            return _combine(product, prev, scale, product)
         out = cur.new_empty(self.matrix.num_rows, self.width) if prev is None else prev
-        for _ in self._advance(cur, prev, scale, out):
-            pass
-        return out
-
-    def descend(self, cur: Tensor, prev: Tensor | None, scale: float, c: Tensor, x: Tensor) -> Tensor:
-        out = torch.empty_like(cur) if prev is None else prev
-        for rows in self._advance(cur, prev, scale, out):
-            out[rows].addcmul_(x[rows], c)
-        return out
-
-    def ascend(
-        self, cur: Tensor, prev: Tensor | None, scale: float, c: Tensor, total: Tensor, x: Tensor, dot: Tensor
-    ) -> Tensor:
-        out = torch.empty_like(cur) if prev is None else prev
-        dot.zero_()
-        for rows in self._advance(cur, prev, scale, out):
-            term = out[rows]
-            total[rows].addcmul_(term, c)
-            dot += (term * x[rows]).sum(0) if dot.size(0) > 1 else term.view(-1).dot(x[rows].view(-1))
+        for rows, block in self._blocks:
+            _combine(_multiply(block, cur), None if prev is None else prev[rows], scale, out[rows])
         return out
 
     def add_sampled(self, left: Tensor, right: Tensor, scale: float, out: Tensor) -> None:
@@ -81,3 +56,20 @@ class CpuSteps(Steps):
             return super().add_sampled(left, right, scale, out)
         sums = torch.sparse_csr_tensor(rowptr, col, out, shape, check_invariants=False)
         out.copy_(torch.sparse.sampled_addmm(sums, left, right.T, alpha=scale).values())
+
+
+def _multiply(matrix: Csr, dense: Tensor) -> Tensor:
+    rowptr, col, value = matrix
+    if dense.dtype == torch.float32:
+        return torch.embedding_bag(dense, col, rowptr, False, 0, False, value, True)[0]
+    shape = (matrix.num_rows, dense.size(0))  # embedding_bag has no tuned float64 kernel
+    return torch.sparse_csr_tensor(rowptr, col, value, shape, check_invariants=False) @ dense
+
+
+def _combine(product: Tensor, prev: Tensor | None, scale: float, out: Tensor) -> Tensor:
+    """``out ← scale · product - prev``, in one pass for the scales 1 and 2."""
+    if prev is not None and scale == 2:
+        return torch.lerp(prev, product, 2.0, out=out)
+    if scale != 1:
+        product.mul_(scale)
+    return out.copy_(product) if prev is None else torch.sub(product, prev, out=out)

@@ -20,7 +20,7 @@ class Basis(ABC):
     def __init__(self, K: int) -> None:
         if not isinstance(K, Integral) or not 0 <= int(K) <= MAX_DEGREE:
             raise ValueError(f"the degree K must be an integer from 0 to {MAX_DEGREE}, got {K!r}")
-        self.K = int(K)
+        self.K: int = int(K)
 
     @abstractmethod
     def evaluate(self, lam: Tensor) -> Tensor:

@@ -63,12 +63,7 @@ class Laplacian:
         check_length(batch, "batch", self.num_nodes, "nodes")
         check_length(mass, "mass", self.num_nodes, "nodes")
         # Entries are kept in float64, so that one Laplacian serves features of every dtype.
-        weight, bound, mass = (
-            None
-            if given is None
-            else torch.as_tensor(given, dtype=torch.float64, device=edge_index.device).flatten()
-            for given in (edge_weight, lambda_max, mass)
-        )
+        weight, bound, mass = (_float64(given, edge_index) for given in (edge_weight, lambda_max, mass))
 
         # The common case, a normalised L with λ_max = 2, makes the diagonal of S = 2L / λ_max - I vanish.
         has_diagonal = self.normalization is None or bound is not None or bool(self_loops)
@@ -130,6 +125,12 @@ class Laplacian:
             f"Laplacian(num_nodes={self.num_nodes}, num_edges={self._num_edges}, "
             f"normalization={self.normalization})"
         )
+
+
+def _float64(values: Tensor | Sequence[float] | float | None, like: Tensor) -> Tensor | None:
+    return (
+        None if values is None else torch.as_tensor(values, dtype=torch.float64, device=like.device).flatten()
+    )
 
 
 def _count_nodes(

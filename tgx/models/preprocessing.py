@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import coalesce, to_undirected
 
-from tgx._ops.features import Features, SparseFeatures
+from tgx._ops.features import Features, SparseFeatures, to_dense
 from tgx.graph import Laplacian
 from tgx.graph.edges import check_indices, check_positive, edge_list
 
@@ -35,7 +35,7 @@ class Preprocessing(torch.nn.Module):
 
     def fit(self, x: Tensor) -> None:
         if self.normalize == "standard":
-            std, mean = torch.std_mean(x.to_dense().double(), dim=0, correction=0)
+            std, mean = torch.std_mean(to_dense(x).double(), dim=0, correction=0)
             self.mean.copy_(mean)
             self.std.copy_(std.where(std > 0, 1))
 
@@ -45,9 +45,9 @@ class Preprocessing(torch.nn.Module):
                 f"the model takes {self.channels} features a node, but the graph has {x.size(-1)}"
             )
         if self.normalize == "standard":
-            return (x.to_dense() - self.mean) / self.std
+            return (to_dense(x) - self.mean) / self.std
         if x.layout == torch.strided or x.requires_grad:
-            x = x.to_dense()
+            x = to_dense(x)
             return x / _nonzero(x.abs().sum(-1, keepdim=True)) if self.normalize == "rows" else x
         sparse = SparseFeatures.from_tensor(x)
         if self.normalize == "rows":

@@ -6,6 +6,8 @@ _EDGE_METHODS = ("propagate", "message", "aggregate", "update")
 class FusedMessagePassing(MessagePassing):
     """A layer that runs a fused kernel, and its ``message`` only when something must see each edge."""
 
+    node_dim: int
+
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """Keep PyG's generic ``propagate``: a generated one ignores explainers once inherited."""
 

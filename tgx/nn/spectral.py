@@ -8,6 +8,7 @@ from torch_geometric.nn.aggr import SumAggregation
 from torch_geometric.typing import SparseTensor
 
 from tgx._ops.chebyshev import Operator, chebyshev_series
+from tgx._ops.features import to_dense
 from tgx._ops.rounding import check_rounding, compute_dtype
 from tgx.graph import Laplacian
 from tgx.nn.fused import FusedMessagePassing
@@ -28,7 +29,7 @@ class SpectralLayer(FusedMessagePassing):
 
     def _features(self, x: Tensor | SparseTensor) -> Tensor:
         """Check x, and give sparse features the one layout that linear maps take in every dtype."""
-        if isinstance(x, tuple | list):
+        if isinstance(x, (tuple, list)):
             raise ValueError(
                 "x must be one tensor, got a pair: a spectral filter takes powers of the Laplacian, "
                 "which a bipartite graph with separate sources and targets does not have"
@@ -68,8 +69,8 @@ class SpectralLayer(FusedMessagePassing):
     def _series(self, x: Tensor, coef: Tensor, laplacian: Laplacian) -> Tensor:
         """Σ T_k(S) x c_k, with ``coef`` shaped as for ``chebyshev_series``."""
         if self._needs_edges(SpectralLayer):
-            return self._series_by_messages(x.to_dense(), coef, laplacian)
-        nodes_first = x.to_dense().movedim(self.node_dim, 0)
+            return self._series_by_messages(to_dense(x), coef, laplacian)
+        nodes_first = to_dense(x).movedim(self.node_dim, 0)
         return chebyshev_series(self._oriented(laplacian), nodes_first, coef).movedim(0, self.node_dim)
 
     def _series_by_messages(self, x: Tensor, coef: Tensor, laplacian: Laplacian) -> Tensor:

@@ -1,0 +1,29 @@
+# Each target makes the environment that it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+
+.PHONY: demo test lint bench
+
+demo: .venv/core
+	$(BIN)/tgx demo
+
+test: .venv/test
+	$(BIN)/pytest
+
+lint: .venv/lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/core
+	$(BIN)/python -m benchmarks
+
+.venv/core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) .
+	touch $@
+
+.venv/test .venv/lint: .venv/core
+	$(INSTALL) '.[$(@F)]'
+	touch $@
