@@ -124,9 +124,22 @@ def test_pruned_weights_follow_training():
     check_against_pyg(ours, theirs)
 
 
+def test_hooks_on_the_linear_maps_run():
+    ours, theirs = twins(4, 3, 3)
+    for layer in ours, theirs:
+        layer.lins[0].register_forward_hook(lambda _, inputs, y: y.tanh())
+    check_against_pyg(ours, theirs)
+
+
 def test_a_laplacian_of_another_normalisation_is_refused():
     with pytest.raises(ValueError, match=r"'rw'.*'sym'"):
         ChebConv(1, 1, 2, "rw")(torch.ones(3, 1), Laplacian(P3))
+
+
+def test_a_bound_shared_by_batch_mates_is_refused():
+    laplacian = Laplacian(torch.cat([P2, P3 + 2], 1), normalization=None)
+    with pytest.raises(ValueError, match="give batch"):
+        ChebConv(1, 1, 2, None)(torch.ones(5, 1), laplacian, batch=torch.tensor([0, 0, 1, 1, 1]))
 
 
 class TestWherePygFails:

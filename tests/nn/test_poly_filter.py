@@ -53,7 +53,7 @@ def test_every_degree_up_to_200():
 
 @pytest.mark.parametrize("form", [*FORMS, "Laplacian"])
 def test_every_input_form_runs_the_fused_path(device, form, monkeypatch):
-    monkeypatch.delattr("tgx.nn.spectral.SpectralLayer._series_by_messages")
+    monkeypatch.delattr("tgx.nn.spectral.SpectralLayer._terms")
     check_against_eigendecomposition(Bernstein(10), device, form)
 
 
@@ -173,6 +173,15 @@ def test_a_layer_built_on_the_meta_device_loads():
         layer = PolyFilter(Bernstein(3))
     layer.to_empty(device="cpu").load_state_dict(trained.state_dict())
     assert torch.equal(layer(x, P3), trained(x, P3))
+
+
+def test_casts_and_weight_averaging_leave_the_basis_alone():
+    layer, x = PolyFilter(Bernstein(10), init=torch.rand(11)), torch.randn(3, 2)
+    expected, average = layer(x, P3), torch.optim.swa_utils.AveragedModel(layer, use_buffers=True)
+    for _ in range(50):
+        average.update_parameters(layer)
+    assert_near(average(x, P3), expected, 1e-6)
+    assert_near(layer.type(torch.float64)(x.double(), P3), expected, 1e-6)
 
 
 class TestCache:

@@ -9,6 +9,7 @@ from itertools import pairwise
 import pytest
 import torch
 import torch_geometric.nn as pyg
+from torch.autograd import forward_ad
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 
 from tests.oracles import (
@@ -60,6 +61,30 @@ def test_hooks_see_each_product_and_change_nothing(make, inputs, hook, flow):
     leaves = [*inputs[::2], *layer.parameters()]
     assert_same_with_gradients(layer(*inputs), leaves, fused, leaves)
     assert len(calls) == 3
+
+
+@pytest.mark.parametrize("batch", [0, slice(None)])
+def test_the_output_is_contiguous_and_can_be_changed_in_place(make, inputs, batch):
+    layer, (x, *graph) = make(), inputs
+    layer.bias = None
+    y = layer(x[batch], *graph)
+    assert y.is_contiguous()
+    assert_same_with_gradients(y.relu_(), x, layer(x[batch], *graph).relu(), x)
+
+
+def test_torch_func_and_forward_mode(make, inputs):
+    layer, (x, *graph) = make(), [tensor.detach() for tensor in inputs]
+    tangent = torch.randn_like(x)
+    expected = layer(x + tangent, *graph) - layer(x, *graph)
+    with pytest.warns(UserWarning, match="plain torch"):
+        assert_near(torch.func.jvp(lambda x: layer(x, *graph), (x,), (tangent,))[1], expected, 1e-5)
+    with pytest.warns(UserWarning, match="plain torch"), forward_ad.dual_level(), torch.no_grad():
+        assert_near(
+            forward_ad.unpack_dual(layer(forward_ad.make_dual(x, tangent), *graph))[1], expected, 1e-5
+        )
+    with pytest.warns(UserWarning, match="plain torch"):
+        grad = torch.func.grad(lambda x: layer(x, *graph).sum())(x)
+    assert_near(grad, torch.autograd.grad(layer(*inputs).sum(), inputs[0])[0], 1e-5)
 
 
 def test_node_dim(make, inputs):
@@ -132,6 +157,12 @@ def test_a_series_that_blows_up_is_refused(dtype, route):
             layer.register_message_forward_hook(lambda *_: None)
         with pytest.raises(ValueError, match=r"unstable.*to_undirected"):
             layer.to(dtype)(x.to_sparse() if route == "sparse" else x, cycle(NODES))
+
+
+def test_a_large_batch_mate_does_not_hide_a_blow_up():
+    edge_index = torch.cat([cycle(8), cycle(100_000) + 8, cycle(100_000).flip(0) + 8], dim=1)
+    with pytest.raises(ValueError, match="unstable"):
+        PolyFilter(Chebyshev(16), init=torch.ones(17))(torch.ones(100_008, 1), edge_index)
 
 
 def test_too_small_a_lambda_max_is_refused_at_high_degree():

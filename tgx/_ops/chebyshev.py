@@ -56,7 +56,7 @@ def _series(
         y = series.forward(matrix, features, coef)
         if not bounded:
             check_rounding(matrix, features, coef, y)
-    return y.to(x.dtype)
+    return y.to(x.dtype).detach()  # autograd would forbid in-place changes to a view
 
 
 @torch.library.custom_op("tgx::chebyshev_series_backward", mutates_args=())

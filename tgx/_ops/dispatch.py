@@ -27,6 +27,17 @@ def choose_path(device: torch.device) -> Path:
     return "reference"
 
 
+def needs_plain_torch() -> bool:
+    """Whether ``torch.func`` or forward-mode AD is at work. Custom ops would give them zero tangents."""
+    if torch.compiler.is_compiling():
+        return False
+    if active := torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+        warn(
+            "under torch.func and forward-mode AD, tgx runs plain torch instead of its kernels", stacklevel=1
+        )
+    return active
+
+
 @contextmanager
 def force_path(path: Path) -> Iterator[None]:
     """Run every kernel on one path, for tests and benchmarks."""

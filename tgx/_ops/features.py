@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tgx._ops.csr import Csr, index_dtype, sort_rows
+from tgx._ops.dispatch import needs_plain_torch
 from tgx._ops.series import make_steps
 
 
@@ -21,11 +22,11 @@ class Pattern:
     shape: torch.Size
 
     @cached_property
-    def transposed(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The transpose's ``rowptr`` and ``col``, and the order of its values."""
+    def transposed(self) -> tuple["Pattern", Tensor]:
+        """The transpose, and the order of its values."""
         rowptr, order = sort_rows(self.col, self.shape[1], self.col.dtype)
         rows = torch.repeat_interleave(self.rowptr.diff(), output_size=self.col.size(0))
-        return rowptr, rows.to(self.col.dtype)[order], order
+        return Pattern(rowptr, rows.to(self.col.dtype)[order], self.shape[::-1]), order
 
 
 @dataclass
@@ -69,8 +70,19 @@ def dropout(x: Any, p: float, training: bool) -> Any:
 def linear(layer: torch.nn.Linear, x: Features) -> Tensor:
     if isinstance(x, Tensor):
         return layer(x)
-    out = _SparseProduct.apply(layer.weight, x)
+    out = matmul(x, layer.weight.T)
     return out if layer.bias is None else out + layer.bias
+
+
+def matmul(x: Features, weight: Tensor) -> Tensor:
+    """``x @ weight``, on the tuned kernels if x is sparse and constant."""
+    if isinstance(x, Tensor):
+        if x.layout == torch.strided:
+            return x @ weight
+        if x.requires_grad or x.numel() == 0 or needs_plain_torch():
+            return torch.sparse.mm(x.to_sparse_coo(), weight)
+        x = SparseFeatures.from_tensor(x)
+    return _SparseProduct.apply(weight, x)
 
 
 def _product(matrix: Csr, dense: Tensor) -> Tensor:
@@ -81,15 +93,12 @@ def _product(matrix: Csr, dense: Tensor) -> Tensor:
 
 
 class _SparseProduct(torch.autograd.Function):
-    """``x @ weight.T``."""
-
     @staticmethod
     def forward(ctx: Any, weight: Tensor, x: SparseFeatures) -> Tensor:
         ctx.x = x
-        return _product(Csr(x.pattern.rowptr, x.pattern.col, x.value), weight.T)
+        return _product(Csr(x.pattern.rowptr, x.pattern.col, x.value), weight)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        rowptr, col, order = ctx.x.pattern.transposed
-        return _product(Csr(rowptr, col, ctx.x.value.index_select(0, order)), grad).T, None
+        transposed, order = ctx.x.pattern.transposed
+        return matmul(SparseFeatures(transposed, ctx.x.value.index_select(0, order)), grad), None

@@ -40,12 +40,12 @@ def probe(size: int, like: Tensor) -> Tensor:
 def check_rounding(matrix: Csr, x: Tensor, coef: Tensor, y: Tensor) -> None:
     """Raise if ``y``, the series of ``x``, may be mostly rounding. Costs K products of one column."""
     start = probe(matrix.num_rows, matrix.value).view(-1, 1, 1) - 0.5
-    growth = torch.stack([_norm(term) for term in terms(matrix, start, len(coef))]) / _norm(start)
+    growth = torch.stack([_peak(term) for term in terms(matrix, start, len(coef))]) / _peak(start)
     sizes = _sizes(coef)
     roundings = torch.arange(1, len(coef) + 1, device=coef.device).sqrt()  # one a step, of random sign
     # A change of basis in float64 leaves noise even in coefficients that should be zero.
     noise = torch.finfo(start.dtype).eps * roundings * sizes + torch.finfo(torch.float64).eps * sizes.max()
-    figures = noise @ growth.nan_to_num(math.inf, math.inf), sizes.norm(), _norm(y) / _norm(x)
+    figures = noise @ growth.nan_to_num(math.inf, math.inf), sizes.norm(), _peak(y) / _peak(x)
     error, unit, gain = torch.stack(figures).tolist()
     if error > min(MAX_ERROR_TO_OUTPUT * max(unit, gain), MAX_ERROR_TO_INPUT * unit):
         raise ValueError(
@@ -58,6 +58,11 @@ def check_rounding(matrix: Csr, x: Tensor, coef: Tensor, y: Tensor) -> None:
 def _sizes(coef: Tensor) -> Tensor:
     """The typical gain of each c_k."""
     return coef.detach().double().flatten(1).norm(dim=1) / math.sqrt(coef.size(1))
+
+
+def _peak(x: Tensor) -> Tensor:
+    """Unlike a sum of squares, this does not lose a small graph in a large batch."""
+    return x.abs().max().double() if x.numel() else x.new_zeros((), dtype=torch.float64)
 
 
 def _norm(x: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Training, validation and test masks for node classification."""
 
 from typing import Literal
+from warnings import warn
 
 import numpy as np
 import torch
@@ -50,6 +51,8 @@ def split_masks(
             raise ValueError(f"the {split} split has no labelled {part} nodes; {advice}")
     if shared := int((train & (val | test)).sum()):
         raise ValueError(f"the {split} split also scores {shared} of its training nodes; {advice}")
+    if shared := int((val & test).sum()):
+        warn(f"{shared} test nodes are also validation nodes, so the test score is too kind", stacklevel=2)
     return train, val, test
 
 
@@ -57,6 +60,11 @@ def _stored_masks(data: Data, split: str, run: int) -> list[Tensor]:
     name = getattr(data, "name", "the graph")
     if missing := [key for key in MASKS if key not in data]:
         raise ValueError(f"{name} has no {split} split (no {', '.join(missing)}); use the split 'dense'")
+    for key in MASKS:
+        if data[key].shape[:1] != data.y.shape:
+            raise ValueError(
+                f"{key} needs a flag for each of {len(data.y)} nodes, got {list(data[key].shape)}"
+            )
     masks = [data[key].reshape(len(data.y), -1) for key in MASKS]
     # One part may be shared by all splits, as the test nodes of WikiCS are.
     count = min((mask.size(1) for mask in masks if mask.size(1) != 1), default=1)

@@ -84,6 +84,7 @@ class Laplacian:
             scale = 2 / _at_nodes(self.lambda_max, batch, self.num_nodes)
             value = torch.cat([value * scale.index_select(0, edge_index[0]), diagonal * scale - 1])
 
+        self._lacks_batch = bound is None and self.normalization is None and batch is None
         self._order = order
         self._operator = Operator(
             Csr(rowptr, col, value.index_select(0, order)),

@@ -8,6 +8,7 @@ from torch import Tensor
 from tgx._ops.features import Features
 from tgx.graph import Laplacian
 from tgx.models.preprocessing import Preprocessing
+from tgx.nn.fused import check_features
 
 
 class NodeClassifier(torch.nn.Module):
@@ -33,7 +34,9 @@ class NodeClassifier(torch.nn.Module):
         return self.logits(*self.prepare(x, edge_index, edge_weight))
 
     def prepare(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> tuple[Features, Any]:
-        edge_index, edge_weight = self.preprocessing.edges(edge_index, edge_weight, x.size(-2))
+        x = check_features(x)
+        explained = any(getattr(layer, "explain", None) for layer in self.modules())
+        edge_index, edge_weight = self.preprocessing.edges(edge_index, edge_weight, x.size(-2), explained)
         return self.preprocessing.features(x), self.prepare_graph(edge_index, edge_weight, x.size(-2))
 
     def prepare_graph(self, edge_index: Any, edge_weight: Tensor | None, num_nodes: int) -> Any:

@@ -8,7 +8,7 @@ from torch_geometric.utils import coalesce, to_undirected
 
 from tgx._ops.features import Features, SparseFeatures, to_dense
 from tgx.graph import Laplacian
-from tgx.graph.edges import check_indices, check_positive, edge_list
+from tgx.graph.edges import check_indices, check_length, check_positive, edge_list
 
 
 class Preprocessing(torch.nn.Module):
@@ -35,7 +35,7 @@ class Preprocessing(torch.nn.Module):
 
     def fit(self, x: Tensor) -> None:
         if self.normalize == "standard":
-            std, mean = torch.std_mean(to_dense(x).double(), dim=0, correction=0)
+            std, mean = torch.std_mean(to_dense(x.detach()).double(), dim=0, correction=0)
             self.mean.copy_(mean)
             self.std.copy_(std.where(std > 0, 1))
 
@@ -56,18 +56,30 @@ class Preprocessing(torch.nn.Module):
             sparse.value = sparse.value / _nonzero(total).repeat_interleave(rowptr.diff())
         return sparse
 
-    def edges(self, edge_index: Any, edge_weight: Tensor | None, num_nodes: int) -> tuple[Any, Tensor | None]:
-        """Add the missing reverse edges. A pair that is listed both ways takes the larger weight."""
-        if not self.undirected or isinstance(edge_index, Laplacian):
-            return edge_index, edge_weight
-        edge_index, edge_weight, _ = edge_list(edge_index, edge_weight, "edge_weight")
-        check_indices(edge_index, num_nodes, "edge_index")  # merging edges could hide these faults
-        check_positive(edge_weight, "edge_weight", allow_zero=True)
-        if edge_weight is None:
-            return to_undirected(edge_index, num_nodes=num_nodes), None
-        if len(edge_weight) != edge_index.size(1):
-            raise ValueError(f"edge_weight has {len(edge_weight)} values for {edge_index.size(1)} edges")
-        return to_undirected(*coalesce(edge_index, edge_weight, num_nodes), num_nodes, reduce="max")
+    def edges(
+        self, graph: Any, edge_weight: Tensor | None, num_nodes: int, explained: bool = False
+    ) -> tuple[Any, Tensor | None]:
+        """Add the missing reverse edges. A pair that is listed both ways takes the larger weight.
+
+        An explainer's mask follows the caller's edges, so if ``explained`` they must already be complete.
+        """
+        if not self.undirected or isinstance(graph, Laplacian):
+            return graph, edge_weight
+        given, given_weight, _ = edge_list(graph, edge_weight, "edge_weight")
+        check_indices(given, num_nodes, "edge_index")  # merging edges could hide these faults
+        check_length(given_weight, "edge_weight", given.size(1), "edges")
+        check_positive(given_weight, "edge_weight", allow_zero=True)
+        merged = coalesce(given, given_weight, num_nodes)
+        edge_index, weight = to_undirected(*merged, num_nodes, reduce="max")
+        if not explained:
+            return edge_index, weight
+        complete = merged[0].shape == given.shape == edge_index.shape
+        if not complete or (weight is not None and not torch.equal(weight, merged[1])):
+            raise ValueError(
+                "this model makes its graph undirected, which would misalign the explainer's edge mask; "
+                "explain it on the result of torch_geometric.utils.to_undirected"
+            )
+        return given, given_weight
 
 
 def _nonzero(total: Tensor) -> Tensor:

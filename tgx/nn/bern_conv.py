@@ -8,6 +8,7 @@ from torch_geometric.typing import SparseTensor
 
 from tgx.filters import Bernstein
 from tgx.graph import Laplacian
+from tgx.nn.fused import apply_linear, is_plain
 from tgx.nn.poly_filter import PolyFilter
 
 
@@ -55,12 +56,14 @@ class BernConv(PolyFilter):
         self, x: Tensor, edge_index: Tensor | SparseTensor | Laplacian, edge_weight: Tensor | None = None
     ) -> Tensor:
         x = self._features(x)
-        if 0 < self.lin.in_channels != x.size(-1):
+        if is_plain(self.lin) and self.lin.in_channels != x.size(-1):
             raise ValueError(f"x has {x.size(-1)} channels, but the layer takes {self.lin.in_channels}")
-        if x.size(-1) < self.out_channels:  # the two maps commute, so filter the narrower side
+        if x.size(-1) < self.out_channels and is_plain(
+            self.lin
+        ):  # the two maps commute, so filter the narrower side
             y = self.lin(super().forward(x, edge_index, edge_weight))
         else:
-            y = super().forward(self.lin(x), edge_index, edge_weight)
+            y = super().forward(apply_linear(self.lin, x), edge_index, edge_weight)
         return (y if self.bias is None else y + self.bias).to(x.dtype)
 
     def __repr__(self) -> str:

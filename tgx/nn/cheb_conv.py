@@ -1,3 +1,4 @@
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -6,11 +7,12 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 from torch_geometric.typing import SparseTensor
 
-from tgx._ops.chebyshev import chebyshev_series
+from tgx._ops.features import matmul, to_dense
 from tgx._ops.rounding import compute_dtype
 from tgx.filters.basis import MAX_DEGREE
 from tgx.graph import Laplacian
 from tgx.graph.entries import check_normalization
+from tgx.nn.fused import is_plain
 from tgx.nn.spectral import SpectralLayer
 
 
@@ -23,7 +25,8 @@ class ChebConv(SpectralLayer):
         in_channels: The input's width, or -1 to take it from the first input.
         out_channels: The output's width.
         K: The number of terms, so the degree is K - 1.
-        normalization: ``"sym"``, ``"rw"`` or None. A prepared ``Laplacian`` brings its own.
+        normalization: ``"sym"``, ``"rw"`` or None. A prepared ``Laplacian`` brings its own,
+            which must be the same unless the layer has the default.
         bias: Learn b.
         **kwargs: Passed to ``MessagePassing``.
 
@@ -42,13 +45,13 @@ class ChebConv(SpectralLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if not 1 <= K <= MAX_DEGREE + 1:
-            raise ValueError(f"K counts the terms and must be from 1 to {MAX_DEGREE + 1}, got {K}")
+        if not isinstance(K, Integral) or not 1 <= int(K) <= MAX_DEGREE + 1:
+            raise ValueError(f"K counts the terms and must be an integer from 1 to {MAX_DEGREE + 1}, got {K}")
         check_normalization(normalization)
         self.in_channels = in_channels
         self.out_channels = out_channels
         self.normalization = normalization
-        self.lins = torch.nn.ModuleList(
+        self.lins: Any = torch.nn.ModuleList(
             Linear(in_channels, out_channels, bias=False, weight_initializer="glorot") for _ in range(K)
         )
         self.register_parameter("bias", torch.nn.Parameter(torch.empty(out_channels)) if bias else None)
@@ -56,7 +59,6 @@ class ChebConv(SpectralLayer):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        lin: Linear
         for lin in self.lins:
             lin.reset_parameters()
         zeros(self.bias)
@@ -73,6 +75,10 @@ class ChebConv(SpectralLayer):
         if isinstance(edge_index, Laplacian):
             laplacian = edge_index
             self._check_prepared(laplacian, x, edge_weight=edge_weight, lambda_max=lambda_max)
+            if laplacian._lacks_batch and batch is not None and (batch != batch[:1]).any():
+                raise ValueError(
+                    "the Laplacian has one bound for all these graphs: give batch to Laplacian(...)"
+                )
             if self.normalization not in ("sym", laplacian.normalization):
                 raise ValueError(
                     f"the layer asks for normalization={self.normalization!r}, "
@@ -81,39 +87,33 @@ class ChebConv(SpectralLayer):
         else:
             num_nodes = x.size(self.node_dim)
             laplacian = Laplacian(edge_index, edge_weight, num_nodes, self.normalization, lambda_max, batch)
-        weights = self._weights(x)
-        if x.is_sparse and not self._needs_edges(SpectralLayer):
-            y = self._sparse_series(x, weights, laplacian)
+        if all(is_plain(lin) for lin in self.lins):
+            weights = torch.stack([lin.weight.T for lin in self.lins])
+            if x.size(-1) != weights.size(1):
+                raise ValueError(f"x has {x.size(-1)} channels, but the layer takes {weights.size(1)}")
+            y = (self._series if x.layout == torch.strided else self._sparse_series)(x, weights, laplacian)
         else:
-            y = self._series(x, weights, laplacian)
+            y = self._call_each_linear(to_dense(x), laplacian)
         return (y if self.bias is None else y + self.bias).to(x.dtype)
 
-    def _weights(self, x: Tensor) -> Tensor:
-        """W_k as ``[K, in, out]``."""
-        weights = []
-        lin: Linear
-        for lin in self.lins:
-            if lin._forward_pre_hooks:  # lazy sizes and pruning set the weight in such a hook
-                lin(torch.empty(0, x.size(-1), dtype=lin.weight.dtype, device=x.device))
-            weights.append(lin.weight.T)
-        if x.size(-1) != weights[0].size(0):
-            raise ValueError(f"x has {x.size(-1)} channels, but the layer takes {weights[0].size(0)}")
-        return torch.stack(weights)
+    def _call_each_linear(self, x: Tensor, laplacian: Laplacian) -> Tensor:
+        """PyG's order of work, for linear maps that must be called and not just read."""
+        ones = torch.ones(len(self.lins), 1, device=x.device)
+        terms = self._terms(x.to(compute_dtype(x, ones)), len(self.lins), laplacian)
+        self._check_rounding(x, ones, terms[-1], laplacian)
+        return torch.stack([lin(term.to(x.dtype)) for lin, term in zip(self.lins, terms, strict=True)]).sum(0)
 
     def _sparse_series(self, x: Tensor, weights: Tensor, laplacian: Laplacian) -> Tensor:
         """Clenshaw's sum over the projections x W_k, so that x is never made dense."""
         dtype = compute_dtype(x, weights)
         with torch.autocast(x.device.type, enabled=False):
-            projected = torch.sparse.mm(x.to(dtype), weights.to(dtype).transpose(0, 1).flatten(1))
-        terms = projected.split(self.out_channels, dim=1)
-        operator = self._oriented(laplacian)._replace(bounded=torch.tensor(True, device="cpu"))
-        first_degree = projected.new_tensor([[0.0], [1.0]])
+            projected = matmul(x.to(dtype), weights.to(dtype).transpose(0, 1).flatten(1))
+        terms, product = projected.split(self.out_channels, dim=1), self._product(laplacian, dtype)
         cur, prev = terms[-1], torch.zeros_like(terms[-1])
         for k in reversed(range(len(terms) - 1)):
-            product = chebyshev_series(operator, cur, first_degree)
-            cur, prev = torch.add(terms[k] - prev, product, alpha=2 if k else 1), cur
+            cur, prev = torch.add(terms[k] - prev, product(cur), alpha=2 if k else 1), cur
         self._check_rounding(x, weights, cur, laplacian)
-        return cur
+        return cur.clone()  # with one term it is a view that autograd would not let the caller change
 
     def __repr__(self) -> str:
         channels = f"{self.in_channels}, {self.out_channels}"

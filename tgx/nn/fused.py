@@ -1,4 +1,11 @@
-from torch_geometric.nn import MessagePassing
+"""What all layers share."""
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import Linear, MessagePassing
+from torch_geometric.typing import SparseTensor
+
+from tgx._ops.features import matmul
 
 _EDGE_METHODS = ("propagate", "message", "aggregate", "update")
 
@@ -23,3 +30,25 @@ class FusedMessagePassing(MessagePassing):
             or self._aggregate_forward_hooks
             or any(getattr(type(self), name) is not getattr(fused, name) for name in _EDGE_METHODS)
         )
+
+
+def check_features(x: Tensor | SparseTensor) -> Tensor:
+    """Return x as a dense tensor or a sparse matrix."""
+    if isinstance(x, SparseTensor):
+        x = x.to_torch_sparse_coo_tensor()
+    if not isinstance(x, Tensor):
+        raise TypeError(f"x must be a tensor, got {type(x).__name__}")
+    if x.dim() < 2 or not x.is_floating_point():
+        raise ValueError(f"x must be [..., nodes, channels] floats, got {list(x.shape)} of {x.dtype}")
+    return x if x.layout == torch.strided or (x.dim() == 2 and x.dense_dim() == 0) else x.to_dense()
+
+
+def is_plain(lin: Linear) -> bool:
+    """Whether ``lin(x)`` is just a product with ``lin.weight``: it is not lazy, pruned, hooked or wrapped."""
+    return type(lin) is Linear and lin.bias is None and not (lin._forward_pre_hooks or lin._forward_hooks)
+
+
+def apply_linear(lin: Linear, x: Tensor) -> Tensor:
+    if x.layout == torch.strided:
+        return lin(x)
+    return matmul(x, lin.weight.T) if is_plain(lin) else lin(x.to_sparse_coo())

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 from warnings import warn
 
 import torch
@@ -35,8 +35,6 @@ class PolyFilter(SpectralLayer):
     [[0.5], [0.5]]
     """
 
-    _to_chebyshev_bits: Tensor
-
     def __init__(
         self,
         basis: Basis,
@@ -59,6 +57,8 @@ class PolyFilter(SpectralLayer):
         self.cached = cached
         self._start = self._starting_theta(basis.all_pass() if init is None else init)
         self.theta = torch.nn.Parameter(torch.empty(self._start.shape))
+        # Not a buffer, which `.half()` would round, and weight averaging and DDP would overwrite.
+        self._to_chebyshev = basis.to_chebyshev()
         PolyFilter.reset_parameters(self)
 
     def _starting_theta(self, init: Tensor | Sequence[float]) -> Tensor:
@@ -81,17 +81,13 @@ class PolyFilter(SpectralLayer):
     def reset_parameters(self) -> None:
         super().reset_parameters()
         self.theta.copy_(self._start)
-        self._set_derived_state()
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        self._set_derived_state()  # a layer built on the meta device has none yet
-
-    def _set_derived_state(self) -> None:
-        # As integers the float64 matrix follows the layer to a device, but is not rounded by `.half()`.
-        bits = self.basis.to_chebyshev().contiguous().view(torch.int64).to(self.theta.device)
-        self.register_buffer("_to_chebyshev_bits", bits, persistent=False)
         self._cache = LaplacianCache()
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        super()._apply(*args, **kwargs)
+        if not self.theta.is_meta:
+            self._to_chebyshev = self._to_chebyshev.to(self.theta.device)
+        return self
 
     def response(self, lam: Tensor | Sequence[float] | float) -> Tensor:
         """The filter at eigenvalues in [0, 2]: ``lam.shape``, or ``[*lam.shape, channels]``."""
@@ -112,7 +108,7 @@ class PolyFilter(SpectralLayer):
             build = self._cache.get if self.cached else Laplacian
             laplacian = build(edge_index, edge_weight, x.size(self.node_dim))
         coefficients = CONSTRAINTS[self.constraint].apply(self.theta.double()).view(self.basis.K + 1, -1)
-        return self._series(x, self._to_chebyshev_bits.view(torch.float64) @ coefficients, laplacian)
+        return self._series(x, self._to_chebyshev.to(x.device) @ coefficients, laplacian)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.basis}, channels={self.channels}, constraint={self.constraint})"

@@ -1,5 +1,7 @@
 """What the polynomial spectral layers share: their input checks and the two routes through a series."""
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -8,10 +10,11 @@ from torch_geometric.nn.aggr import SumAggregation
 from torch_geometric.typing import SparseTensor
 
 from tgx._ops.chebyshev import Operator, chebyshev_series
+from tgx._ops.dispatch import needs_plain_torch
 from tgx._ops.features import to_dense
 from tgx._ops.rounding import check_rounding, compute_dtype
 from tgx.graph import Laplacian
-from tgx.nn.fused import FusedMessagePassing
+from tgx.nn.fused import FusedMessagePassing, check_features
 
 
 class SpectralLayer(FusedMessagePassing):
@@ -28,21 +31,12 @@ class SpectralLayer(FusedMessagePassing):
         return (x_j.movedim(self.node_dim, -1) * norm).movedim(-1, self.node_dim)
 
     def _features(self, x: Tensor | SparseTensor) -> Tensor:
-        """Check x, and give sparse features the one layout that linear maps take in every dtype."""
         if isinstance(x, (tuple, list)):
             raise ValueError(
                 "x must be one tensor, got a pair: a spectral filter takes powers of the Laplacian, "
                 "which a bipartite graph with separate sources and targets does not have"
             )
-        if isinstance(x, SparseTensor):
-            x = x.to_torch_sparse_coo_tensor()
-        if not isinstance(x, Tensor):
-            raise TypeError(f"x must be a tensor, got {type(x).__name__}")
-        if x.dim() < 2 or not x.is_floating_point():
-            raise ValueError(f"x must be [..., nodes, channels] floats, got {list(x.shape)} of {x.dtype}")
-        if x.layout == torch.strided:
-            return x
-        return x.to_sparse_coo() if x.dim() == 2 and x.dense_dim() == 0 else x.to_dense()
+        return check_features(x)
 
     def _check_prepared(self, laplacian: Laplacian, x: Tensor, **others: Any) -> None:
         for name, value in others.items():
@@ -66,34 +60,43 @@ class SpectralLayer(FusedMessagePassing):
             matrix, transpose = transpose, matrix
         return Operator(matrix, transpose, bounded)
 
+    def _is_fused(self) -> bool:
+        return not (self._needs_edges(SpectralLayer) or needs_plain_torch())
+
     def _series(self, x: Tensor, coef: Tensor, laplacian: Laplacian) -> Tensor:
         """Σ T_k(S) x c_k, with ``coef`` shaped as for ``chebyshev_series``."""
-        if self._needs_edges(SpectralLayer):
-            return self._series_by_messages(to_dense(x), coef, laplacian)
-        nodes_first = to_dense(x).movedim(self.node_dim, 0)
-        return chebyshev_series(self._oriented(laplacian), nodes_first, coef).movedim(0, self.node_dim)
-
-    def _series_by_messages(self, x: Tensor, coef: Tensor, laplacian: Laplacian) -> Tensor:
-        # Explainers align their masks with the caller's edges, so the diagonal stays outside `propagate`.
-        edge_index, norm, diagonal = laplacian._edges()
+        x = to_dense(x)
+        if self._is_fused():
+            y = chebyshev_series(self._oriented(laplacian), x.movedim(self.node_dim, 0), coef)
+            return y.movedim(0, self.node_dim).contiguous()
         dtype = compute_dtype(x, coef)
-        norm, diagonal, coef = norm.to(dtype), diagonal.to(dtype), coef.to(dtype)
         mix = torch.matmul if coef.dim() == 3 else torch.mul
         with torch.autocast(x.device.type, enabled=False):
-            cur = prev = x.to(dtype)
-            y = mix(cur, coef[0])
-            for k in range(1, len(coef)):
-                product = self.propagate(edge_index, x=cur, norm=norm) + SpectralLayer.message(
-                    self, cur, diagonal
-                )
-                cur, prev = 2 * product - prev if k > 1 else product, cur
-                y = y + mix(cur, coef[k])
+            y = reduce(torch.add, map(mix, self._terms(x.to(dtype), len(coef), laplacian), coef.to(dtype)))
         self._check_rounding(x, coef, y, laplacian)
         return y.to(x.dtype)
+
+    def _terms(self, x: Tensor, count: int, laplacian: Laplacian) -> list[Tensor]:
+        """T_k(S) x for k < count, one product at a time under autograd."""
+        product, terms = self._product(laplacian, x.dtype), [x]
+        for k in range(1, count):
+            terms.append(2 * product(terms[-1]) - terms[-2] if k > 1 else product(x))
+        return terms
+
+    def _product(self, laplacian: Laplacian, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+        """x ↦ S x. The caller checks the rounding of the whole series."""
+        if self._is_fused():
+            operator = self._oriented(laplacian)._replace(bounded=torch.tensor(True, device="cpu"))
+            linear, dim = torch.tensor([[0.0], [1.0]], device=laplacian.device), self.node_dim
+            return lambda x: chebyshev_series(operator, x.movedim(dim, 0), linear).movedim(0, dim)
+        # Explainers align their masks with the caller's edges, so the diagonal stays outside `propagate`.
+        edge_index, norm, diagonal = laplacian._edges()
+        norm, diagonal = norm.to(dtype), diagonal.to(dtype)
+        return lambda x: self.propagate(edge_index, x=x, norm=norm) + SpectralLayer.message(self, x, diagonal)
 
     def _check_rounding(self, x: Tensor, coef: Tensor, y: Tensor, laplacian: Laplacian) -> None:
         """The engine's guard, for a series that was summed outside it."""
         matrix, _, bounded = self._oriented(laplacian)
-        if not bounded and y.numel():
-            entries = x.coalesce().values() if x.is_sparse else x
+        if not bounded and y.numel() and not needs_plain_torch():
+            entries = x if x.layout == torch.strided else x.to_sparse_csr().values()
             check_rounding(matrix._replace(value=matrix.value.to(y.dtype)), entries, coef, y)

@@ -68,6 +68,7 @@ def classify(
     Raises:
         FloatingPointError: Training diverged.
     """
+    inputs.check_graph(data)
     name = str(data.name) if "name" in data else ""
     split = split or default_split(data)
     chosen = resolve(model, name, split, Settings(**settings))
@@ -77,7 +78,6 @@ def classify(
     device = choose_device(device)
     outputs.check_outputs([save, predictions, plot])
     outputs.check_plot(plot, MODELS[model])
-    inputs.check_graph(data)
     y, class_names = inputs.labels_of(data), inputs.class_names_of(data)
     if (count := len(y[y >= 0].unique())) < 2:
         raise ValueError(f"training needs labels of at least 2 classes, but the graph has {count}")

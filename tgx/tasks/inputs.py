@@ -14,9 +14,11 @@ SPARSE_DENSITY = 0.2
 
 
 def check_graph(data: Data) -> None:
-    if data.x is None or data.x.dim() != 2 or 0 in data.x.shape:
-        shape = None if data.x is None else list(data.x.shape)
-        raise ValueError(f"the graph needs features x of shape [nodes, channels], not {shape}")
+    if not isinstance(data, Data):
+        raise TypeError(f"the graph must be a PyG Data, such as dataset[0], not a {type(data).__name__}")
+    if not isinstance(data.x, Tensor) or data.x.dim() != 2 or 0 in data.x.shape:
+        found = list(data.x.shape) if isinstance(data.x, Tensor) else type(data.x).__name__
+        raise ValueError(f"the graph needs features x, a tensor of shape [nodes, channels], not {found}")
     if not _values(data.x).isfinite().all():
         raise ValueError("the features hold NaN or infinite values")
     if data.edge_index is None and "adj_t" not in data:
@@ -52,7 +54,7 @@ def default_normalization(x: Tensor) -> str:
     """Scale rows only for word counts: elsewhere that would erase magnitudes."""
     if _density(x) >= SPARSE_DENSITY:
         return "standard"
-    x = x.to_sparse_csr()
+    x = x.detach().float().to_sparse_csr()
     if (x.values().abs() <= 1).all():
         return "none"
     # A measurement among one-hot columns is non-zero on nearly every node, and would swamp its row.

@@ -37,7 +37,8 @@ def predict(
 
     Args:
         model: A model, which is left as it is, or the path of its file.
-        data: A graph with ``x`` and ``edge_index``. Labels, if any, are matched to the model's by name.
+        data: A graph with ``x`` and ``edge_index``. Labels, if any, are matched to the model's by name
+            where the graph has ``class_names``, and otherwise by position.
         device: By default CUDA, where present.
         predictions: Where to write a CSV of every node's predicted class.
         plot: Where to draw the learned response.
@@ -61,6 +62,10 @@ def predict(
     if len(y) and network.class_names and "class_names" in data:
         index = {name: label for label, name in enumerate(class_names)}
         y = torch.tensor([index.get(name, len(index)) for name in inputs.class_names_of(data)])[y]
+    elif len(y) and y.max() >= len(class_names) and "class_names" not in data:
+        raise ValueError(
+            f"y holds {int(y.max())}, but the model numbers its {len(class_names)} classes from 0"
+        )
     known = y < len(class_names)
 
     if predictions is not None:

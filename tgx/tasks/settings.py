@@ -47,8 +47,10 @@ class Settings:
 
 
 _RANGES = {
-    **dict.fromkeys(["hidden_channels", "epochs"], (1, math.inf)),
-    **dict.fromkeys(["K", "lr", "filter_lr", "weight_decay", "patience"], (0, math.inf)),
+    "hidden_channels": (1, 2**60),
+    "epochs": (1, math.inf),
+    **dict.fromkeys(["K", "patience"], (0, math.inf)),
+    **dict.fromkeys(["lr", "filter_lr", "weight_decay"], (0, 1e35)),
     **dict.fromkeys(["dropout", "filter_dropout"], (0, 1)),
 }
 

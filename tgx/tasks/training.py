@@ -19,6 +19,7 @@ class Fit(NamedTuple):
     state: dict[str, Tensor]
 
 
+@torch.enable_grad()
 def fit(
     model: NodeClassifier,
     inputs: tuple[Any, Any],

@@ -56,12 +56,12 @@ class LaplacianLambdaMax(BaseTransform):
 
 def _weighted_edges(data: Data) -> tuple[Tensor, Tensor | None]:
     graph = data.edge_index if "edge_index" in data else data.get("adj_t")
-    weight = data.edge_weight
+    name, weight = "edge_weight", data.edge_weight
     if weight is None and data.edge_attr is not None and data.edge_attr.numel() == data.num_edges:
-        weight = data.edge_attr
-    edge_index, weight, _ = edge_list(graph, weight, "edge_weight")
-    check_length(weight, "edge_weight", edge_index.size(1), "edges")
-    check_positive(weight, "edge_weight", allow_zero=True)
+        name, weight = "edge_attr", data.edge_attr
+    edge_index, weight, _ = edge_list(graph, weight, name)
+    check_length(weight, name, edge_index.size(1), "edges")
+    check_positive(weight, name, allow_zero=True)
     return edge_index.cpu(), None if weight is None else weight.detach().to("cpu", torch.float64).flatten()
 
 
