@@ -18,14 +18,26 @@ def gram(left: Tensor, right: Tensor) -> Tensor:
     return total.addmm_(left[even:].T, right[even:])
 
 
+def product(x: Tensor, weight: Tensor) -> Tensor:
+    """``x @ weight``. As a 1 × 1 convolution it runs in oneDNN, which beats MKL on AMD."""
+    if not _suits_convolution(x, weight):
+        return x @ weight
+    image = torch.conv2d(_as_image(x), weight.T[:, :, None, None])
+    return image.permute(0, 2, 3, 1).contiguous().view(x.size(0), -1)
+
+
 def add_product(out: Tensor, x: Tensor, weight: Tensor) -> None:
-    """``out += x @ weight``. As a 1 × 1 convolution it runs in oneDNN, which beats MKL on AMD."""
-    if not x.is_cpu or x.dtype != torch.float32 or x.size(0) * weight.numel() < MIN_CONVOLUTION_WORK:
+    """``out += x @ weight``."""
+    if not _suits_convolution(x, weight):
         out.addmm_(x, weight)
         return
-    kernel, height = weight.T[:, :, None, None], max(1, MAX_BLOCK_BYTES // out[0].nbytes)
+    height = max(1, MAX_BLOCK_BYTES // out[0].nbytes)
     for block, rows in zip(out.split(height), x.split(height), strict=True):
-        _as_image(block).add_(torch.conv2d(_as_image(rows), kernel))
+        block += product(rows, weight)
+
+
+def _suits_convolution(x: Tensor, weight: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32 and x.size(0) * weight.numel() >= MIN_CONVOLUTION_WORK
 
 
 def _as_image(matrix: Tensor) -> Tensor:

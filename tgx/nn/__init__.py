@@ -2,6 +2,8 @@
 
 from tgx.nn.bern_conv import BernConv
 from tgx.nn.cheb_conv import ChebConv
+from tgx.nn.gmm_conv import GMMConv
+from tgx.nn.patch_conv import PatchConv
 from tgx.nn.poly_filter import PolyFilter
 
-__all__ = ["BernConv", "ChebConv", "PolyFilter"]
+__all__ = ["BernConv", "ChebConv", "GMMConv", "PatchConv", "PolyFilter"]

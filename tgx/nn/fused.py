@@ -52,3 +52,9 @@ def apply_linear(lin: Linear, x: Tensor) -> Tensor:
     if x.layout == torch.strided:
         return lin(x)
     return matmul(x, lin.weight.T) if is_plain(lin) else lin(x.to_sparse_coo())
+
+
+def check_positive_sizes(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if size < 1:
+            raise ValueError(f"{name} must be at least 1, got {size}")

@@ -1,0 +1,86 @@
+"""The weight of each edge under each kernel of a patch: Gaussians of its coordinates, or given outright."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import threshold_
+
+
+class Kernels(NamedTuple):
+    """w[e, k] = exp(-½ Σ_d ((u[e, d] - mu[k, d]) scale[k, d])²); or, with no ``mu``, u[e, k] itself.
+
+    Where ``period[d]`` is not 0, the difference is first wrapped to within half a period of 0.
+    """
+
+    u: Tensor
+    mu: Tensor | None = None
+    scale: Tensor | None = None
+    period: Sequence[float] = ()
+
+    @property
+    def count(self) -> int:
+        return self.u.size(1) if self.mu is None else self.mu.size(0)
+
+    def offsets(self, u: Tensor) -> list[Tensor]:
+        """(u - mu) scale, as ``[kernels, edges]`` for each coordinate of ``u``, ``[coordinates, edges]``.
+
+        The difference comes first: the expanded square would be a matrix product, but cancels far from 0.
+        """
+        assert self.mu is not None
+        assert self.scale is not None
+        offsets = []
+        for d, period in enumerate(self.period):
+            offset = u[d] - self.mu[:, d, None]
+            if period:
+                offset.sub_(offset.detach().div(period).round_(), alpha=period)
+            offsets.append(offset.mul_(self.scale[:, d, None]))
+        return offsets
+
+
+class Gradients(NamedTuple):
+    """Where the gradients of ``Kernels`` add up, from zeros. ``u`` is None if it is not wanted."""
+
+    u: Tensor | None
+    mu: Tensor | None
+    scale: Tensor | None
+
+
+class EdgeWeights:
+    """The weights of some edges as ``value``, ``[kernels, edges]``, so that passes run along the edges."""
+
+    def __init__(self, kernels: Kernels, edges: Tensor, mask: Tensor | None = None) -> None:
+        self._kernels, self._edges, self._mask = kernels, edges, mask
+        u = kernels.u.index_select(0, edges).T.contiguous()
+        if kernels.mu is None:
+            self.value = u
+        else:
+            first, *others = self._offsets = kernels.offsets(u)
+            square = first.square()
+            for offset in others:
+                square.addcmul_(offset, offset)
+            # Weights too small to matter become 0, because their products would be slow subnormal numbers.
+            floor = math.log(torch.finfo(u.dtype).tiny) * 2 / 3
+            self.value = threshold_(square.mul_(-0.5).clamp_(min=floor - 1).exp_(), math.exp(floor), 0)
+        if mask is not None:
+            self.value.mul_(mask)
+
+    def backward(self, grad: Tensor, into: Gradients) -> None:
+        """Pass on ``grad``, the gradient of ``value``, which is overwritten."""
+        scale = self._kernels.scale
+        if scale is None:
+            if into.u is not None:
+                into.u.index_add_(0, self._edges, (grad if self._mask is None else grad.mul_(self._mask)).T)
+            return
+        assert into.mu is not None
+        assert into.scale is not None
+        grad.mul_(self.value)
+        pull = torch.empty_like(grad)
+        for d, offset in enumerate(self._offsets):
+            torch.mul(grad, offset, out=pull)
+            into.mu[:, d].addcmul_(pull.sum(1), scale[:, d])
+            if into.u is not None:
+                into.u[:, d].index_add_(0, self._edges, -scale[:, d] @ pull)
+            into.scale[:, d].addcdiv_(pull.mul_(offset).sum(1), scale[:, d], value=-1)

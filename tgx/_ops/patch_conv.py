@@ -1,0 +1,155 @@
+"""The patch convolution as differentiable ``torch.library`` ops over plain tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+from warnings import warn
+
+import torch
+from torch import Tensor
+
+from tgx._ops.csr import Csr, index_dtype, sort_rows
+from tgx._ops.dispatch import needs_plain_torch
+from tgx._ops.edge_weights import Gradients, Kernels
+from tgx._ops.features import matmul, to_dense
+from tgx._ops.patch_passes import ROUTES
+from tgx._ops.patches import Neighbours
+
+EDGE_COST = 8  # of a multiplication along an edge, against one in a dense product
+
+
+def patch_conv(
+    x: Tensor, g: Tensor, kernels: Kernels, source: Tensor, target: Tensor, num_targets: int
+) -> Tensor:
+    """y_i = Σ_k Σ_{e: target(e) = i} w[e, k] x[source(e)] g[:, k], in the dtype of g, float32 or float64.
+
+    ``x`` is ``[sources, in]``, dense or sparse, and ``g`` is ``[in, kernels, out]``. With ``mu`` and
+    ``scale`` of shape ``[in, out, kernels, coordinates]``, each entry of g has its own Gaussian.
+    """
+    u, mu, scale, period = kernels
+    num_sources, (width, count, out) = x.size(0), g.shape
+    row, col, num_rows, mix = target, source, num_targets, None
+    if mu is not None and scale is not None and mu.dim() == 4:
+        route, x, mix, mu, scale = "separate", to_dense(x), g.mT, mu.flatten(0, 2), scale.flatten(0, 2)
+    elif x.layout != torch.strided or _mixing_first_is_cheaper(
+        num_sources, num_targets, u.size(0), width, out
+    ):
+        with torch.autocast(x.device.type, enabled=False):
+            route, x = "spread", matmul(x, g.flatten(1)).view(num_sources, count, out)
+        row, col, num_rows = source, target, num_sources
+    else:
+        route, mix = "gather", g.transpose(0, 1).flatten(0, 1)
+    graph = _group(row, col, num_rows, num_sources + num_targets)
+    if needs_plain_torch():
+        y = _new_output(x, mix, num_targets)
+        return _formula((x, mix, u, mu, scale), Neighbours(*graph), period, route, y)
+    return _convolve(x, mix, u, mu, scale, *graph, list(period), route, num_targets)
+
+
+def _mixing_first_is_cheaper(sources: int, targets: int, edges: int, width: int, out: int) -> bool:
+    return (sources * width + EDGE_COST * edges) * out < (targets * out + EDGE_COST * edges) * width
+
+
+@torch.library.custom_op("tgx::group_edges", mutates_args=())
+def _group(row: Tensor, col: Tensor, num_rows: int, num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
+    dtype = index_dtype(row.size(0) + num_nodes)
+    rowptr, order = sort_rows(row, num_rows, dtype)
+    return rowptr, col.to(dtype).index_select(0, order), order
+
+
+@_group.register_fake
+def _(row: Tensor, col: Tensor, num_rows: int, num_nodes: int) -> tuple[Tensor, ...]:
+    dtype = index_dtype(row.size(0) + num_nodes)
+    return tuple(row.new_empty(size, dtype=dtype) for size in (num_rows + 1, row.size(0), row.size(0)))
+
+
+def _contiguous(*tensors: Tensor | None) -> list[Any]:
+    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
+
+
+def _new_output(x: Tensor, g: Tensor | None, *others: Any) -> Tensor:
+    return x.new_zeros(others[-1], x.size(2) if g is None else g.size(1))
+
+
+def _new_gradients(inputs: Sequence[Any], needs: Sequence[bool]) -> list[Tensor]:
+    """Zeros for each input that needs a gradient, and an empty tensor for the others."""
+    return [inputs[0].new_zeros(inputs[i].shape if needed else 0) for i, needed in enumerate(needs)]
+
+
+@torch.library.custom_op("tgx::patch_conv", mutates_args=())
+def _convolve(
+    x: Tensor, g: Tensor | None, u: Tensor, mu: Tensor | None, scale: Tensor | None,
+    rowptr: Tensor, col: Tensor, order: Tensor, period: Sequence[float], route: str, num_targets: int,
+) -> Tensor:  # fmt: skip
+    y = _new_output(x, g, num_targets)
+    if col.numel() and x.numel() and y.numel():
+        features, mix, *kernels = _contiguous(x, g, u, mu, scale)
+        with torch.autocast(x.device.type, enabled=False):
+            ROUTES[route][0](
+                Neighbours(rowptr, col, order), Kernels._make([*kernels, period]), features, mix, y
+            )
+    return y
+
+
+@torch.library.custom_op("tgx::patch_conv_backward", mutates_args=())
+def _backward(
+    grad: Tensor, x: Tensor, g: Tensor | None, u: Tensor, mu: Tensor | None, scale: Tensor | None,
+    rowptr: Tensor, col: Tensor, order: Tensor, period: Sequence[float], route: str, needs: Sequence[bool],
+) -> list[Tensor]:  # fmt: skip
+    grads = _new_gradients((x, g, u, mu, scale), needs)
+    if col.numel() and x.numel() and grad.numel():
+        features, mix, pulled, *kernels = _contiguous(x, g, grad, u, mu, scale)
+        grad_x, grad_g, *into = (
+            tensor if needed else None for tensor, needed in zip(grads, needs, strict=True)
+        )
+        with torch.autocast(x.device.type, enabled=False):
+            ROUTES[route][1](
+                Neighbours(rowptr, col, order), Kernels._make([*kernels, period]), features, mix, pulled,
+                grad_x, grad_g, Gradients(*into) if any(needs[2:]) else None,
+            )  # fmt: skip
+    return grads
+
+
+_convolve.register_fake(_new_output)
+_backward.register_fake(lambda grad, *inputs: _new_gradients(inputs, inputs[-1]))
+
+
+def _save_inputs(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+    *tensors, ctx.period, ctx.route, _ = inputs
+    ctx.save_for_backward(*tensors)
+
+
+def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    saved, needs = ctx.saved_tensors, ctx.needs_input_grad[:5]
+    if torch.is_grad_enabled():
+        warn(
+            "tgx's patch kernels give first derivatives only: create_graph=True runs a slower formula",
+            stacklevel=1,
+        )
+        # Aliases, so that the derivatives are partial even if x was itself computed from u.
+        inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in saved[:5]]
+        y = _formula(inputs, Neighbours(*saved[5:]), ctx.period, ctx.route, torch.zeros_like(grad))
+        wanted: list[Any] = [tensor for tensor, needed in zip(inputs, needs, strict=True) if needed]
+        found = iter(torch.autograd.grad(y, wanted, grad, create_graph=True))
+        return *(next(found) if needed else None for needed in needs), *[None] * 6
+    gaussians = saved[3] is not None and any(needs[2:])  # the kernels find these two gradients together
+    grads = _backward(grad, *saved, ctx.period, ctx.route, [*needs[:3], gaussians, gaussians])
+    return *(tensor if needed else None for tensor, needed in zip(grads, needs, strict=True)), *[None] * 6
+
+
+def _formula(
+    inputs: Sequence[Any], graph: Neighbours, period: Sequence[float], route: str, y: Tensor
+) -> Tensor:
+    """The convolution in ops that autograd can differentiate any number of times."""
+    x, g, u, mu, scale = inputs
+    row, col, w = Csr(*graph).rows(), graph.col, u[graph.order]
+    if mu is not None:
+        w = torch.stack(Kernels(u, mu, scale, period).offsets(w.T)).square().sum(0).mul(-0.5).exp().T
+    with torch.autocast(x.device.type, enabled=False):
+        if route == "spread":
+            return y.index_add(0, col, torch.einsum("ek,eko->eo", w, x[row]))
+        if route == "gather":
+            return y.index_add(0, row, (w.unsqueeze(2) * x[col].unsqueeze(1)).flatten(1) @ g)
+        return y.index_add(0, row, torch.einsum("ei,eio->eo", x[col], (w.reshape(-1, *g.shape) * g).sum(3)))
+
+
+_convolve.register_autograd(_differentiate, setup_context=_save_inputs)

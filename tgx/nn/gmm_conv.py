@@ -1,0 +1,152 @@
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import Linear
+from torch_geometric.nn.inits import glorot, zeros
+from torch_geometric.typing import SparseTensor
+
+from tgx._ops.edge_weights import Kernels
+from tgx.nn.fused import apply_linear, check_positive_sizes
+from tgx.nn.patch import Pair, PatchLayer, Size
+
+VARIANCE_FLOOR = 1e-15  # PyG's
+Coordinates = Tensor | Sequence[float] | float
+
+
+class GMMConv(PatchLayer):
+    """MoNet's Gaussian mixture convolution (Monti, Boscaini, Masci, Rodolà, Svoboda and Bronstein, 2017).
+
+    y_i = aggr_{j → i} Σ_k w_k(u_ij) x_j g_k + x_i W + b, with w_k(u) = exp(-½ Σ_d (u_d - μ_kd)² / σ_kd²).
+    The signature and ``state_dict`` are PyG's. The paper's form is ``aggr="add", root_weight=False``.
+
+    Args:
+        in_channels: The input's width, or a pair for sources and targets. -1 takes it from the first input.
+        out_channels: The output's width.
+        dim: The number of pseudo-coordinates.
+        kernel_size: The number of Gaussians.
+        separate_gaussians: Give each pair of an input and an output channel its own Gaussians.
+        aggr: Any of PyG's aggregations.
+        root_weight: Learn W.
+        bias: Learn b.
+        period: For each coordinate, its period or None. ``(None, 2 * math.pi)`` suits a radius and an angle.
+        coordinate_range: The ``(low, high)`` that the Gaussians cover at the start, each one number or one for
+            each coordinate, such as ``edge_attr.aminmax(dim=0)``. By default 0 to 1, or to the period.
+        **kwargs: Passed to ``MessagePassing``.
+
+    Shapes:
+        x ``[nodes, in_channels]`` or a pair for sources and targets, edge_index ``[2, edges]``, edge_attr
+        ``[edges, dim]`` → ``[targets, out_channels]``.
+    """
+
+    dim: int
+    mu: torch.nn.Parameter
+    sigma: torch.nn.Parameter
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        dim: int,
+        kernel_size: int,
+        separate_gaussians: bool = False,
+        aggr: Any = "mean",
+        root_weight: bool = True,
+        bias: bool = True,
+        *,
+        period: Sequence[float | None] | None = None,
+        coordinate_range: tuple[Coordinates, Coordinates] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(aggr=aggr, **kwargs)
+        check_positive_sizes(out_channels=out_channels, dim=dim, kernel_size=kernel_size)
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.dim = dim
+        self.kernel_size = kernel_size
+        self.separate_gaussians = separate_gaussians
+        self.root_weight = root_weight
+        self.period = _periods(period, dim)
+        self.coordinate_range = _range(coordinate_range, self.period)
+        sources, targets = in_channels if isinstance(in_channels, Sequence) else (in_channels, in_channels)
+        self._create_parameters(sources)
+        self.root = (
+            Linear(targets, out_channels, bias=False, weight_initializer="glorot") if root_weight else None
+        )
+        self.register_parameter("bias", torch.nn.Parameter(torch.zeros(out_channels)) if bias else None)
+
+    def _shapes(self, in_channels: int) -> dict[str, tuple[int, ...]]:
+        pairs = (in_channels, self.out_channels) if self.separate_gaussians else ()
+        gaussians = (*pairs, self.kernel_size, self.dim)
+        return {"g": (in_channels, self.out_channels * self.kernel_size), "mu": gaussians, "sigma": gaussians}
+
+    def _reset_kernels(self) -> None:
+        """Spread the means evenly over the range, and make each Gaussian as wide as its share of it."""
+        glorot(self.g)
+        with torch.device("cpu"):
+            low, high = torch.tensor(self.coordinate_range, dtype=torch.float64)
+            points = torch.quasirandom.SobolEngine(self.dim, scramble=True).draw(self.kernel_size)
+        strata = (points.argsort(0).argsort(0) + 0.5) / self.kernel_size  # one mean in each slab of each axis
+        span = (high - low).where(high > low, 1)
+        self.mu.data.copy_(low + (high - low) * strata)
+        self.sigma.data.copy_(span * math.sqrt(self.dim) / 2 / self.kernel_size ** (1 / self.dim))
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if self.root is not None:
+            self.root.reset_parameters()
+        zeros(self.bias)
+
+    def forward(
+        self,
+        x: Tensor | Pair,
+        edge_index: Tensor | SparseTensor,
+        edge_attr: Tensor | None = None,
+        size: Size = None,
+    ) -> Tensor:
+        sources, targets = x = self._pair(x)
+        y = self._convolve(x, edge_index, edge_attr, size)
+        if self.root is not None and targets is not None:
+            y = y + apply_linear(self.root, targets)
+        return (y if self.bias is None else y + self.bias).to(sources.dtype)
+
+    def _patch_weights(self, edge_attr: Tensor, dtype: torch.dtype) -> tuple[Tensor, Kernels]:
+        g = self.g.to(dtype)
+        if self.separate_gaussians:
+            g = g.unflatten(1, (self.out_channels, self.kernel_size)).mT
+        else:
+            g = g.unflatten(1, (self.kernel_size, self.out_channels))
+        scale = (self.sigma.to(dtype).square() + VARIANCE_FLOOR).rsqrt()
+        periods = [period or 0.0 for period in self.period]
+        return g, Kernels(edge_attr.to(dtype), self.mu.to(dtype), scale, periods)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, dim={self.dim})"
+
+
+def _periods(period: Sequence[float | None] | None, dim: int) -> tuple[float | None, ...]:
+    if period is None:
+        return (None,) * dim
+    if not isinstance(period, Sequence) or len(period) != dim:
+        raise ValueError(f"period needs a number or None for each of {dim} coordinates, got {period!r}")
+    for value in period:
+        if value is not None and not 0 < value < math.inf:
+            raise ValueError(f"a period must be finite and positive, or None, got {value}")
+    return tuple(None if value is None else float(value) for value in period)
+
+
+def _range(
+    given: tuple[Coordinates, Coordinates] | None, periods: Sequence[float | None]
+) -> tuple[list[float], list[float]]:
+    dim = len(periods)
+    if given is None:
+        return [0.0] * dim, [period or 1.0 for period in periods]
+    ends = [torch.as_tensor(end, dtype=torch.float64, device="cpu").detach().flatten() for end in given]
+    if len(ends) != 2 or any(len(end) not in (1, dim) for end in ends):
+        raise ValueError(f"coordinate_range must be (low, high), each of 1 or {dim} numbers, got {given!r}")
+    low, high = (end.expand(dim) for end in ends)
+    if not ((high - low).isfinite() & (low <= high)).all():
+        raise ValueError(f"coordinate_range must be finite and rise, got {low.tolist()} to {high.tolist()}")
+    return low.tolist(), high.tolist()

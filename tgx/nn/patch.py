@@ -1,0 +1,152 @@
+"""What the patch layers share: their input checks, and the fused and edge-by-edge routes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parameter import Parameter, UninitializedParameter, is_lazy
+from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
+from torch_geometric.typing import SparseTensor
+
+from tgx._ops.edge_weights import Kernels
+from tgx._ops.patch_conv import patch_conv
+from tgx.graph.edges import check_indices, edge_list
+from tgx.nn.fused import FusedMessagePassing, check_features
+
+Pair = tuple[Tensor, Tensor | None]
+Size = tuple[int | None, int | None] | None
+
+
+class PatchLayer(FusedMessagePassing):
+    dim: int | None  # the number of pseudo-coordinates, if it is fixed
+    g: Parameter
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if self.node_dim not in (-2, 0):
+            raise ValueError(f"node_dim must be -2 or 0, since x is [nodes, channels], got {self.node_dim}")
+
+    def _shapes(self, in_channels: int) -> dict[str, tuple[int, ...]]:
+        """The shapes of ``g`` and of the other parameters that ``_reset_kernels`` starts."""
+        raise NotImplementedError
+
+    def _reset_kernels(self) -> None:
+        raise NotImplementedError
+
+    def _patch_weights(self, edge_attr: Tensor, dtype: torch.dtype) -> tuple[Tensor, Kernels]:
+        """g as ``[in, kernels, out]`` and the kernels, all in ``dtype``."""
+        raise NotImplementedError
+
+    def _create_parameters(self, in_channels: int) -> None:
+        for name, shape in self._shapes(in_channels).items():
+            self.register_parameter(
+                name, Parameter(torch.empty(shape)) if in_channels > 0 else UninitializedParameter()
+            )
+        if in_channels > 0:
+            self._reset_kernels()
+
+    def _materialize(self, in_channels: int) -> None:
+        if is_lazy(self.g):
+            with torch.inference_mode(False):
+                for name, shape in self._shapes(in_channels).items():
+                    getattr(self, name).materialize(shape)
+                self._reset_kernels()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if not is_lazy(self.g):
+            self._reset_kernels()
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(
+            destination, prefix, keep_vars or is_lazy(self.g)
+        )  # lazy ones cannot detach
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        if (g := state_dict.get(f"{prefix}g")) is not None and not is_lazy(g):
+            self._materialize(g.size(0))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def message(self, x: Any, edge_index_j: Tensor, edge_attr: Tensor) -> Tensor:
+        """Σ_k w_k(u) x_j g_k for each edge: the same kernel, with every edge its own target."""
+        edges = torch.arange(edge_index_j.size(0), device=edge_index_j.device)
+        return self._sum(
+            x[0 if self.flow == "source_to_target" else 1], edge_attr, edge_index_j, edges, len(edges)
+        )
+
+    def _sum(self, x: Tensor, edge_attr: Tensor, source: Tensor, target: Tensor, num_targets: int) -> Tensor:
+        dtype = torch.promote_types(x.dtype, torch.float32)
+        g, kernels = self._patch_weights(edge_attr, dtype)
+        if x.size(1) != g.size(0):
+            raise ValueError(f"x has {x.size(1)} channels, but the layer takes {g.size(0)}")
+        return patch_conv(x.to(dtype), g, kernels, source, target, num_targets)
+
+    def _pair(self, x: Tensor | Pair) -> Pair:
+        pair = x if isinstance(x, (tuple, list)) else (x, x)
+        checked = [None if side is None and i else check_features(side) for i, side in enumerate(pair)]
+        for side in checked:
+            if side is not None and side.dim() != 2:
+                raise ValueError(f"x must be [nodes, channels], got {list(side.shape)}")
+        return tuple(checked)  # type: ignore[return-value]
+
+    def _convolve(
+        self, x: Pair, graph: Tensor | SparseTensor, edge_attr: Tensor | None, size: Size
+    ) -> Tensor:
+        """The aggregated messages from ``x[0]``, in float32 or better."""
+        self._materialize(x[0].size(1))
+        edge_index, edge_attr, known = edge_list(graph, edge_attr, "edge_attr")
+        edge_attr = self._coordinates(edge_attr, edge_index.size(1))
+        step = 1 if self.flow == "source_to_target" else -1  # from the order of edge_index to source, target
+        counts = _count_nodes(x, known[::step], tuple(size or (None, None))[::step])
+        edge_index = _checked_edges(edge_index, edge_attr.detach(), *counts[::step])
+        aggregation = type(self.aggr_module)
+        if aggregation not in (SumAggregation, MeanAggregation) or self._needs_edges(PatchLayer):
+            return self.propagate(edge_index, x=x[::step], edge_attr=edge_attr, size=counts[::step])
+        source, target = edge_index.unbind()[::step]
+        y = self._sum(x[0], edge_attr, source, target, counts[1])
+        if aggregation is MeanAggregation:
+            degree = target.new_zeros(counts[1]).scatter_add_(0, target, torch.ones_like(target))
+            y = y / degree.clamp(min=1).unsqueeze(1)
+        return y
+
+    def _coordinates(self, edge_attr: Tensor | None, num_edges: int) -> Tensor:
+        if edge_attr is None:
+            raise ValueError(
+                f"edge_attr is missing: the layer needs pseudo-coordinates {self._wanted(num_edges)}"
+            )
+        u = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
+        if u.dim() != 2 or u.size(0) != num_edges or self.dim not in (None, u.size(1)):
+            raise ValueError(f"edge_attr must be {self._wanted(num_edges)}, got {list(edge_attr.shape)}")
+        return u
+
+    def _wanted(self, num_edges: int) -> str:
+        return f"[{num_edges}, {self.dim or 'dim'}], a row for each edge"
+
+
+def _count_nodes(x: Pair, *sizes: tuple[int | None, ...]) -> tuple[int, int]:
+    """The numbers of sources and targets. As in PyG, they are equal unless something says otherwise."""
+    counts = []
+    for side, name in enumerate(("sources", "targets")):
+        features = x[side]
+        known = [] if features is None else [features.size(0)]
+        known += [count for size in sizes if (count := size[side]) is not None]
+        if any(count != known[0] for count in known):
+            raise ValueError(f"x, size and the graph disagree on the number of {name}: {known}")
+        counts.append(known[0] if known else x[0].size(0))
+    return counts[0], counts[1]
+
+
+@torch.library.custom_op("tgx::checked_edges", mutates_args=())
+def _checked_edges(edge_index: Tensor, edge_attr: Tensor, rows: int, columns: int) -> Tensor:
+    """A copy of ``edge_index``, so that a compiler runs these checks before the kernels."""
+    check_indices(edge_index[0], rows, "edge_index[0]")
+    check_indices(edge_index[1], columns, "edge_index[1]")
+    if edge_attr.numel() and not torch.stack(edge_attr.aminmax()).isfinite().all():
+        edge, column = (~edge_attr.isfinite()).nonzero()[0].tolist()
+        raise ValueError(f"edge_attr must be finite, got {edge_attr[edge, column].item()} at edge {edge}")
+    return edge_index.clone(memory_format=torch.contiguous_format)
+
+
+_checked_edges.register_fake(lambda edge_index, *_: edge_index.new_empty(edge_index.shape))

@@ -1,0 +1,92 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn.inits import glorot, reset, zeros
+from torch_geometric.typing import SparseTensor
+
+from tgx._ops.edge_weights import Kernels
+from tgx.nn.fused import check_positive_sizes
+from tgx.nn.patch import Pair, PatchLayer, Size
+
+
+class PatchConv(PatchLayer):
+    """The general patch operator of MoNet (Monti, Boscaini, Masci, Rodolà, Svoboda and Bronstein, 2017).
+
+    y_i = Σ_k Σ_{j → i} w_k(u_ij) x_j g_k + b, for any weight functions w_k of the pseudo-coordinates u.
+
+    Args:
+        in_channels: The sources' width, or -1 to take it from the first input.
+        out_channels: The output's width.
+        weights: Maps u, ``[edges, dim]``, to w, ``[edges, kernel_size]``. A module is trained with the layer.
+        kernel_size: The number of weight functions.
+        aggr: Any of PyG's aggregations.
+        bias: Learn b.
+        **kwargs: Passed to ``MessagePassing``.
+
+    Shapes:
+        x ``[nodes, in_channels]`` or a pair for sources and targets, edge_index ``[2, edges]``, edge_attr
+        ``[edges, dim]`` → ``[targets, out_channels]``. The parameter ``g`` is ``[in, kernel_size, out]``.
+
+    >>> layer = PatchConv(4, 8, lambda u: torch.cat([u.cos(), u.sin()], dim=1), kernel_size=2)
+    >>> layer(torch.ones(2, 4), torch.tensor([[0, 1], [1, 0]]), torch.rand(2, 1)).shape
+    torch.Size([2, 8])
+    """
+
+    dim = None
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        weights: Callable[[Tensor], Tensor],
+        kernel_size: int,
+        *,
+        aggr: Any = "add",
+        bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(aggr=aggr, **kwargs)
+        check_positive_sizes(out_channels=out_channels, kernel_size=kernel_size)
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.weights = weights
+        self.kernel_size = kernel_size
+        self.register_parameter("bias", torch.nn.Parameter(torch.zeros(out_channels)) if bias else None)
+        self._create_parameters(in_channels)
+
+    def _shapes(self, in_channels: int) -> dict[str, tuple[int, ...]]:
+        return {"g": (in_channels, self.kernel_size, self.out_channels)}
+
+    def _reset_kernels(self) -> None:
+        glorot(self.g.data.flatten(0, 1))
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        reset(self.weights)
+        zeros(self.bias)
+
+    def forward(
+        self,
+        x: Tensor | Pair,
+        edge_index: Tensor | SparseTensor,
+        edge_attr: Tensor | None = None,
+        size: Size = None,
+    ) -> Tensor:
+        x = self._pair(x)
+        y = self._convolve(x, edge_index, edge_attr, size)
+        return (y if self.bias is None else y + self.bias).to(x[0].dtype)
+
+    def _patch_weights(self, edge_attr: Tensor, dtype: torch.dtype) -> tuple[Tensor, Kernels]:
+        w, wanted = self.weights(edge_attr), [edge_attr.size(0), self.kernel_size]
+        if list(w.shape) != wanted:
+            raise ValueError(
+                f"weights must give {wanted}, a value for each edge and kernel, got {list(w.shape)}"
+            )
+        return self.g.to(dtype), Kernels(w.to(dtype))
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size})"
+        )
