@@ -18,31 +18,43 @@ EDGE_COST = 8  # of a multiplication along an edge, against one in a dense produ
 
 
 def patch_conv(
-    x: Tensor, g: Tensor, kernels: Kernels, source: Tensor, target: Tensor, num_targets: int
-) -> Tensor:
-    """y_i = Σ_k Σ_{e: target(e) = i} w[e, k] x[source(e)] g[:, k], in the dtype of g, float32 or float64.
+    x: Tensor, g: Tensor, kernels: Kernels, source: Tensor, target: Tensor, num_targets: int,
+    mean: bool = False, root: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """y_i = Σ_k Σ_{e: target(e) = i} w[e, k] x[source(e)] g[:, k] + x_i root, in float32 or float64.
 
-    ``x`` is ``[sources, in]``, dense or sparse, and ``g`` is ``[in, kernels, out]``. With ``mu`` and
-    ``scale`` of shape ``[in, out, kernels, coordinates]``, each entry of g has its own Gaussian.
+    ``x`` is ``[sources, in]``, dense or sparse; ``g`` is ``[in, kernels, out]``; ``root`` is ``[in, out]``.
+    ``mean`` divides the sum by the node's degree. With ``mu`` and ``scale`` of shape
+    ``[in, out, kernels, coordinates]``, each entry of g has its own Gaussian.
     """
     u, mu, scale, period = kernels
-    num_sources, (width, count, out) = x.size(0), g.shape
-    row, col, num_rows, mix = target, source, num_targets, None
-    if mu is not None and scale is not None and mu.dim() == 4:
-        route, x, mix, mu, scale = "separate", to_dense(x), g.mT, mu.flatten(0, 2), scale.flatten(0, 2)
-    elif x.layout != torch.strided or _mixing_first_is_cheaper(
-        num_sources, num_targets, u.size(0), width, out
-    ):
-        with torch.autocast(x.device.type, enabled=False):
-            route, x = "spread", matmul(x, g.flatten(1)).view(num_sources, count, out)
-        row, col, num_rows = source, target, num_sources
-    else:
-        route, mix = "gather", g.transpose(0, 1).flatten(0, 1)
-    graph = _group(row, col, num_rows, num_sources + num_targets)
+    sources, (width, count, out) = x.size(0), g.shape
+    row, col, num_rows, features, mix, own = target, source, num_targets, x, None, None
+    with torch.autocast(x.device.type, enabled=False):
+        if mu is not None and scale is not None and mu.dim() == 4:
+            route, features, mix = "separate", to_dense(x), g.mT
+            mu, scale = mu.flatten(0, 2), scale.flatten(0, 2)
+        elif x.layout == torch.strided and not _mixing_first_is_cheaper(
+            sources, num_targets, u.size(0), width, out
+        ):
+            route, mix = "gather", g.transpose(0, 1).flatten(0, 1)
+        else:
+            route, row, col, num_rows = "spread", source, target, sources
+            joined = g if root is None else torch.cat([g, root.unsqueeze(1)], dim=1)  # one pass over a wide x
+            mixed = matmul(x, joined.flatten(1)).view(sources, joined.size(1), out)
+            features, own = mixed[:, :count], None if root is None else mixed[:, count]
+        if root is not None and own is None:
+            own = matmul(x, root)
+    graph = _group(row, col, num_rows, sources + num_targets)
     if needs_plain_torch():
-        y = _new_output(x, mix, num_targets)
-        return _formula((x, mix, u, mu, scale), Neighbours(*graph), period, route, y)
-    return _convolve(x, mix, u, mu, scale, *graph, list(period), route, num_targets)
+        zeros = _new_output(features, mix, num_targets)
+        y = _formula((features, mix, u, mu, scale), Neighbours(*graph), period, route, zeros)
+    else:
+        y = _convolve(features, mix, u, mu, scale, *graph, list(period), route, num_targets)
+    if mean:
+        degree = target.new_zeros(num_targets).scatter_add_(0, target, torch.ones_like(target))
+        y = y / degree.clamp(min=1).unsqueeze(1)
+    return y if own is None else y + own
 
 
 def _mixing_first_is_cheaper(sources: int, targets: int, edges: int, width: int, out: int) -> bool:

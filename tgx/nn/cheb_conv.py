@@ -48,9 +48,9 @@ class ChebConv(SpectralLayer):
         if not isinstance(K, Integral) or not 1 <= int(K) <= MAX_DEGREE + 1:
             raise ValueError(f"K counts the terms and must be an integer from 1 to {MAX_DEGREE + 1}, got {K}")
         check_normalization(normalization)
-        self.in_channels = in_channels
-        self.out_channels = out_channels
-        self.normalization = normalization
+        self.in_channels: int = in_channels
+        self.out_channels: int = out_channels
+        self.normalization: str | None = normalization
         self.lins: Any = torch.nn.ModuleList(
             Linear(in_channels, out_channels, bias=False, weight_initializer="glorot") for _ in range(K)
         )

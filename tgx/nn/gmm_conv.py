@@ -9,7 +9,7 @@ from torch_geometric.nn.inits import glorot, zeros
 from torch_geometric.typing import SparseTensor
 
 from tgx._ops.edge_weights import Kernels
-from tgx.nn.fused import apply_linear, check_positive_sizes
+from tgx.nn.fused import check_positive_sizes
 from tgx.nn.patch import Pair, PatchLayer, Size
 
 VARIANCE_FLOOR = 1e-15  # PyG's
@@ -32,8 +32,8 @@ class GMMConv(PatchLayer):
         root_weight: Learn W.
         bias: Learn b.
         period: For each coordinate, its period or None. ``(None, 2 * math.pi)`` suits a radius and an angle.
-        coordinate_range: The ``(low, high)`` that the Gaussians cover at the start, each one number or one for
-            each coordinate, such as ``edge_attr.aminmax(dim=0)``. By default 0 to 1, or to the period.
+        coordinate_range: The ``(low, high)`` that the Gaussians cover at the start, each one number or one
+            a coordinate, such as ``edge_attr.aminmax(dim=0)``. By default 0 to 1, or to the period.
         **kwargs: Passed to ``MessagePassing``.
 
     Shapes:
@@ -106,11 +106,9 @@ class GMMConv(PatchLayer):
         edge_attr: Tensor | None = None,
         size: Size = None,
     ) -> Tensor:
-        sources, targets = x = self._pair(x)
-        y = self._convolve(x, edge_index, edge_attr, size)
-        if self.root is not None and targets is not None:
-            y = y + apply_linear(self.root, targets)
-        return (y if self.bias is None else y + self.bias).to(sources.dtype)
+        x = self._pair(x)
+        y = self._convolve(x, edge_index, edge_attr, size, self.root)
+        return (y if self.bias is None else y + self.bias).to(x[0].dtype)
 
     def _patch_weights(self, edge_attr: Tensor, dtype: torch.dtype) -> tuple[Tensor, Kernels]:
         g = self.g.to(dtype)

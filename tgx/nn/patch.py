@@ -4,14 +4,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.parameter import Parameter, UninitializedParameter, is_lazy
+from torch.nn.parameter import Parameter, UninitializedParameter
+from torch_geometric.nn import Linear
 from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import SparseTensor
 
 from tgx._ops.edge_weights import Kernels
 from tgx._ops.patch_conv import patch_conv
 from tgx.graph.edges import check_indices, edge_list
-from tgx.nn.fused import FusedMessagePassing, check_features
+from tgx.nn.fused import FusedMessagePassing, apply_linear, check_features, is_plain
 
 Pair = tuple[Tensor, Tensor | None]
 Size = tuple[int | None, int | None] | None
@@ -46,7 +47,7 @@ class PatchLayer(FusedMessagePassing):
             self._reset_kernels()
 
     def _materialize(self, in_channels: int) -> None:
-        if is_lazy(self.g):
+        if _is_lazy(self.g):
             with torch.inference_mode(False):
                 for name, shape in self._shapes(in_channels).items():
                     getattr(self, name).materialize(shape)
@@ -54,18 +55,18 @@ class PatchLayer(FusedMessagePassing):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        if not is_lazy(self.g):
+        if not _is_lazy(self.g):
             self._reset_kernels()
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(
-            destination, prefix, keep_vars or is_lazy(self.g)
+            destination, prefix, keep_vars or _is_lazy(self.g)
         )  # lazy ones cannot detach
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
-        if (g := state_dict.get(f"{prefix}g")) is not None and not is_lazy(g):
+        if (g := state_dict.get(f"{prefix}g")) is not None and not _is_lazy(g):
             self._materialize(g.size(0))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
@@ -76,40 +77,48 @@ class PatchLayer(FusedMessagePassing):
             x[0 if self.flow == "source_to_target" else 1], edge_attr, edge_index_j, edges, len(edges)
         )
 
-    def _sum(self, x: Tensor, edge_attr: Tensor, source: Tensor, target: Tensor, num_targets: int) -> Tensor:
+    def _sum(
+        self, x: Tensor, edge_attr: Tensor, source: Tensor, target: Tensor, num_targets: int,
+        mean: bool = False, root: Tensor | None = None,
+    ) -> Tensor:  # fmt: skip
         dtype = torch.promote_types(x.dtype, torch.float32)
         g, kernels = self._patch_weights(edge_attr, dtype)
-        if x.size(1) != g.size(0):
-            raise ValueError(f"x has {x.size(1)} channels, but the layer takes {g.size(0)}")
-        return patch_conv(x.to(dtype), g, kernels, source, target, num_targets)
+        root = None if root is None else root.to(dtype)
+        return patch_conv(x.to(dtype), g, kernels, source, target, num_targets, mean, root)
 
     def _pair(self, x: Tensor | Pair) -> Pair:
-        pair = x if isinstance(x, (tuple, list)) else (x, x)
-        checked = [None if side is None and i else check_features(side) for i, side in enumerate(pair)]
-        for side in checked:
-            if side is not None and side.dim() != 2:
-                raise ValueError(f"x must be [nodes, channels], got {list(side.shape)}")
-        return tuple(checked)  # type: ignore[return-value]
+        if isinstance(x, (tuple, list)):
+            return _check_matrix(x[0]), None if x[1] is None else _check_matrix(x[1])
+        x = _check_matrix(x)
+        return x, x
 
     def _convolve(
-        self, x: Pair, graph: Tensor | SparseTensor, edge_attr: Tensor | None, size: Size
+        self,
+        x: Pair,
+        graph: Tensor | SparseTensor,
+        edge_attr: Tensor | None,
+        size: Size,
+        root: Linear | None = None,
     ) -> Tensor:
-        """The aggregated messages from ``x[0]``, in float32 or better."""
-        self._materialize(x[0].size(1))
+        """The aggregated messages from ``x[0]``, plus ``root`` of ``x[1]``, in float32 or better."""
+        sources, targets = x
+        self._materialize(sources.size(1))
+        if sources.size(1) != self.g.size(0):
+            raise ValueError(f"x has {sources.size(1)} channels, but the layer takes {self.g.size(0)}")
         edge_index, edge_attr, known = edge_list(graph, edge_attr, "edge_attr")
         edge_attr = self._coordinates(edge_attr, edge_index.size(1))
         step = 1 if self.flow == "source_to_target" else -1  # from the order of edge_index to source, target
         counts = _count_nodes(x, known[::step], tuple(size or (None, None))[::step])
         edge_index = _checked_edges(edge_index, edge_attr.detach(), *counts[::step])
-        aggregation = type(self.aggr_module)
-        if aggregation not in (SumAggregation, MeanAggregation) or self._needs_edges(PatchLayer):
-            return self.propagate(edge_index, x=x[::step], edge_attr=edge_attr, size=counts[::step])
         source, target = edge_index.unbind()[::step]
-        y = self._sum(x[0], edge_attr, source, target, counts[1])
-        if aggregation is MeanAggregation:
-            degree = target.new_zeros(counts[1]).scatter_add_(0, target, torch.ones_like(target))
-            y = y / degree.clamp(min=1).unsqueeze(1)
-        return y
+        mean = type(self.aggr_module) is MeanAggregation
+        if not (mean or type(self.aggr_module) is SumAggregation) or self._needs_edges(PatchLayer):
+            y = self.propagate(edge_index, x=x[::step], edge_attr=edge_attr, size=counts[::step])
+        elif root is not None and targets is sources and is_plain(root):
+            return self._sum(sources, edge_attr, source, target, counts[1], mean, root.weight.T)
+        else:
+            y = self._sum(sources, edge_attr, source, target, counts[1], mean)
+        return y if root is None or targets is None else y + apply_linear(root, targets)
 
     def _coordinates(self, edge_attr: Tensor | None, num_edges: int) -> Tensor:
         if edge_attr is None:
@@ -125,13 +134,24 @@ class PatchLayer(FusedMessagePassing):
         return f"[{num_edges}, {self.dim or 'dim'}], a row for each edge"
 
 
-def _count_nodes(x: Pair, *sizes: tuple[int | None, ...]) -> tuple[int, int]:
+def _check_matrix(x: Tensor) -> Tensor:
+    x = check_features(x)
+    if x.dim() != 2:
+        raise ValueError(f"x must be [nodes, channels], got {list(x.shape)}")
+    return x
+
+
+def _is_lazy(tensor: Tensor) -> bool:
+    return isinstance(tensor, UninitializedParameter)  # torch's is_lazy cannot be compiled
+
+
+def _count_nodes(x: Pair, *sizes: tuple[Any, ...]) -> tuple[int, int]:
     """The numbers of sources and targets. As in PyG, they are equal unless something says otherwise."""
     counts = []
     for side, name in enumerate(("sources", "targets")):
         features = x[side]
         known = [] if features is None else [features.size(0)]
-        known += [count for size in sizes if (count := size[side]) is not None]
+        known += [size[side] for size in sizes if size[side] is not None]
         if any(count != known[0] for count in known):
             raise ValueError(f"x, size and the graph disagree on the number of {name}: {known}")
         counts.append(known[0] if known else x[0].size(0))
