@@ -21,6 +21,8 @@ import torch
 
 from tgx._ops import triton as kernel_package
 from tgx._ops.csr import Csr
+from tgx._ops.edge_weights import Gradients, Kernels
+from tgx._ops.patches import Neighbours
 
 pytestmark = pytest.mark.skipif(find_spec("triton") is None, reason="Triton is not installed")
 
@@ -58,7 +60,37 @@ def launch_steps_at_other_sizes():
         run_steps(100 + 52 * k, torch.float32, torch.int32, degrees, k)
 
 
-LAUNCHERS = [launch_steps, launch_steps_at_other_sizes]
+def run_patches(count, width, dtype, index, dims=2, degrees=(1000, 1), every_use=False):
+    """With no ``dims``, explicit weights."""
+    from tgx._ops.triton.patches import triton_blocks
+
+    rowptr, entries = torch.tensor([0, *degrees]).cumsum(0).to(index), torch.zeros(sum(degrees), dtype=index)
+    u, x = torch.ones(len(entries), dims or count, dtype=dtype), torch.ones(1, width, dtype=dtype)
+    mu = u.new_ones(count, dims) if dims else None
+    kernels, into = Kernels(u, mu, mu, range(dims)), Gradients(u, mu, mu)
+    for block in triton_blocks(Neighbours(rowptr, entries, entries), kernels, width):
+        patches = block.gather(x)
+        block.adjoint(patches, x, x, into)
+        if every_use:
+            block.adjoint(patches, x, None, None)
+            block.adjoint(patches, None, x, into._replace(u=None))
+
+
+def launch_patches():
+    """The largest tile in both types, with and without vector loads, then the smaller tiles."""
+    run_patches(25, 64, torch.float32, torch.int32, every_use=True)
+    run_patches(25, 65, torch.float32, torch.int64)
+    run_patches(25, 64, torch.float64, torch.int64)
+    run_patches(3, 16, torch.float32, torch.int32)
+    run_patches(9, 30, torch.float32, torch.int32, dims=0)
+
+
+def launch_patches_at_other_sizes():
+    for k, degrees in enumerate([[1], [1] * 16, [256] * 16, [3] * 1001]):
+        run_patches(32 + 77 * k, 64 + 52 * k, torch.float32, torch.int32, 1 + 5 * k, degrees)
+
+
+LAUNCHERS = [launch_steps, launch_steps_at_other_sizes, launch_patches, launch_patches_at_other_sizes]
 
 
 def describe(kernel, launcher):
@@ -140,7 +172,7 @@ def test_aligned_rows_are_loaded_in_vectors(variants):
 
 
 def test_other_sizes_compile_nothing_new(variants):
-    assert [label(v) for v in variants if v["launcher"] == launch_steps_at_other_sizes.__name__] == []
+    assert [label(v) for v in variants if v["launcher"].endswith("at_other_sizes")] == []
 
 
 if __name__ == "__main__":
