@@ -1,5 +1,6 @@
 """Graph structure, prepared once for the kernels."""
 
+from tgx.graph.coarsening import Coarsening, coarsen
 from tgx.graph.laplacian import Laplacian
 
-__all__ = ["Laplacian"]
+__all__ = ["Coarsening", "Laplacian", "coarsen"]

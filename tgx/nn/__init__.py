@@ -5,5 +5,6 @@ from tgx.nn.cheb_conv import ChebConv
 from tgx.nn.gmm_conv import GMMConv
 from tgx.nn.patch_conv import PatchConv
 from tgx.nn.poly_filter import PolyFilter
+from tgx.nn.pooling import cluster_pool
 
-__all__ = ["BernConv", "ChebConv", "GMMConv", "PatchConv", "PolyFilter"]
+__all__ = ["BernConv", "ChebConv", "GMMConv", "PatchConv", "PolyFilter", "cluster_pool"]
