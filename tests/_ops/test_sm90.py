@@ -60,25 +60,22 @@ def launch_steps_at_other_sizes():
         run_steps(100 + 52 * k, torch.float32, torch.int32, degrees, k)
 
 
-def run_patches(count, width, dtype, index, dims=2, degrees=(1000, 1), every_use=False):
+def run_patches(count, width, dtype, index, dims=2, degrees=(1000, 1), grad_u=True):
     """With no ``dims``, explicit weights."""
     from tgx._ops.triton.patches import triton_blocks
 
     rowptr, entries = torch.tensor([0, *degrees]).cumsum(0).to(index), torch.zeros(sum(degrees), dtype=index)
     u, x = torch.ones(len(entries), dims or count, dtype=dtype), torch.ones(1, width, dtype=dtype)
     mu = u.new_ones(count, dims) if dims else None
-    kernels, into = Kernels(u, mu, mu, range(dims)), Gradients(u, mu, mu)
+    kernels, into = Kernels(u, mu, mu, range(dims)), Gradients(u if grad_u else None, mu, mu)
     for block in triton_blocks(Neighbours(rowptr, entries, entries), kernels, width):
-        patches = block.gather(x)
-        block.adjoint(patches, x, x, into)
-        if every_use:
-            block.adjoint(patches, x, None, None)
-            block.adjoint(patches, None, x, into._replace(u=None))
+        block.adjoint(block.gather(x), x, x, into)
 
 
 def launch_patches():
     """The largest tile in both types, with and without vector loads, then the smaller tiles."""
-    run_patches(25, 64, torch.float32, torch.int32, every_use=True)
+    run_patches(25, 64, torch.float32, torch.int32)
+    run_patches(25, 64, torch.float32, torch.int32, grad_u=False)
     run_patches(25, 65, torch.float32, torch.int64)
     run_patches(25, 64, torch.float64, torch.int64)
     run_patches(3, 16, torch.float32, torch.int32)

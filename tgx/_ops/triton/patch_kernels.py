@@ -4,7 +4,8 @@ A row's *head* is its first ``PIECE`` entries, and the rest is cut into *tails* 
 entry of the graph is a *mark*. A full piece holds exactly one mark, which stands for the piece that follows,
 so the marks list all tails, among empty ones, and the host need not wait for the device to count them.
 
-Widths and loops follow ``step_kernels``. With no ``mu``, ``u`` holds the weights themselves.
+``gaussians`` is mu and scale as ``[dims, 2, count]``; without it, ``u`` holds the weights themselves. Widths
+and loops follow ``step_kernels``.
 """
 
 import triton
@@ -26,27 +27,28 @@ def _find_piece(rowptr, mark_rows, num_marks, first_row, end_row, PIECE: tl.cons
 
 
 @triton.jit
-def _difference(u, mu, scale, periods, edge, live, k, in_count, dims, d):
+def _difference(u, gaussians, periods, count, dims, edge, live, k, in_count, d):
     """u - mu along coordinate ``d``, wrapped, and the scale that goes with it."""
-    difference = tl.load(u + (edge * dims + d), live, 0.0) - tl.load(mu + (k * dims + d), in_count, 0.0)
-    factor, period = tl.load(scale + (k * dims + d), in_count, 0.0), tl.load(periods + d)
+    mu = tl.load(gaussians + 2 * d * count + k, in_count, 0.0)
+    scale = tl.load(gaussians + (2 * d + 1) * count + k, in_count, 0.0)
+    difference, period = tl.load(u + (edge * dims + d), live, 0.0) - mu, tl.load(periods + d)
     if period != 0:
         difference -= period * tl.floor(difference / period + 0.5)
-    return difference, factor
+    return difference, scale
 
 
 @triton.jit
-def _weights(u, mu, scale, periods, edge, live, k, in_count, dims):
+def _weights(u, gaussians, periods, count, dims, edge, live, k, in_count):
     """w[edge, k], and 0 in idle lanes. One of ``edge`` and ``k`` is a row and the other a column."""
     used = live & in_count
-    if mu is None:
+    if gaussians is None:
         weights = tl.load(u + (edge * dims + k), used, 0.0)
     else:
         square = tl.full(used.shape, 0, u.dtype.element_ty)
         d = tl.full((), 0, tl.int64)
         while d < dims:
-            difference, factor = _difference(u, mu, scale, periods, edge, live, k, in_count, dims, d)
-            offset = difference * factor
+            difference, scale = _difference(u, gaussians, periods, count, dims, edge, live, k, in_count, d)
+            offset = difference * scale
             square += offset * offset
             d += 1
         weights = tl.where(used, tl.exp(-0.5 * square), 0.0)
@@ -56,7 +58,7 @@ def _weights(u, mu, scale, periods, edge, live, k, in_count, dims):
 @triton.jit(do_not_specialize=_SIZES)
 def gather_patches(
     patches, x, num_marks, mark_rows, first_row, end_row, rowptr, col, order,
-    u, mu, scale, periods, count, dims, vectors,
+    u, gaussians, periods, count, dims, vectors,
     VECTOR: tl.constexpr, KERNELS: tl.constexpr, COLUMNS: tl.constexpr, EDGES: tl.constexpr,
     PIECE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
@@ -76,7 +78,7 @@ def gather_patches(
         source = tl.load(col + entry, live, 0).to(tl.int64)[:, None]
         edge = tl.load(order + entry, live, 0).to(tl.int64)[None, :]
         features = tl.load(x + (source * width + column), live[:, None] & in_width, 0.0)
-        weights = _weights(u, mu, scale, periods, edge, live[None, :], k, in_count, dims)
+        weights = _weights(u, gaussians, periods, count, dims, edge, live[None, :], k, in_count)
         patch += tl.dot(weights, features, input_precision=PRECISION)
         start += EDGES
     patches += (row * count + k) * width + column
@@ -88,55 +90,82 @@ def gather_patches(
 
 @triton.jit(do_not_specialize=_SIZES)
 def spread_patches(
-    patches, x, out, grad_u, partial_sums, COPIES: tl.constexpr,
-    num_marks, mark_rows, first_row, end_row, rowptr, col, order, u, mu, scale, periods, count, dims, vectors,
+    patches, out, num_marks, mark_rows, first_row, end_row, rowptr, col, order,
+    u, gaussians, periods, count, dims, vectors,
     VECTOR: tl.constexpr, KERNELS: tl.constexpr, COLUMNS: tl.constexpr, EDGES: tl.constexpr,
     PIECE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    """The adjoint: with ``out``, add the gradient of x to it; with ``x``, add up those of the kernels.
+    """Add the gradient of x to ``out``. The grid is that of ``gather_patches``."""
+    row, start, end = _find_piece(rowptr, mark_rows, num_marks, first_row, end_row, PIECE)
+    width = vectors.to(tl.int64) * VECTOR
+    k = tl.program_id(1).to(tl.int64) * KERNELS + tl.arange(0, KERNELS)
+    column = tl.program_id(2).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    in_count, in_width = k < count, column < width
+    if start < end:
+        patch = tl.load(
+            patches + ((row * count + k[:, None]) * width + column), in_count[:, None] & in_width, 0.0
+        )
+        while start < end:
+            entry = start + tl.arange(0, EDGES)[:, None]
+            live = entry < end
+            source = tl.load(col + entry, live, 0).to(tl.int64)
+            edge = tl.load(order + entry, live, 0).to(tl.int64)
+            weights = _weights(u, gaussians, periods, count, dims, edge, live, k[None, :], in_count[None, :])
+            shares = tl.dot(weights, patch, input_precision=PRECISION)
+            tl.atomic_add(out + (source * width + column), shares, live & in_width, "relaxed")
+            start += EDGES
 
-    The grid is pieces × kernel tiles. ``partial_sums``, ``[COPIES, 2, dims, count]``, takes the gradients of
-    ``mu`` and ``scale``: programs that run together add to different copies.
+
+@triton.jit(do_not_specialize=_SIZES)
+def add_weight_gradients(
+    patches, x, grad_u, partial_sums, COPIES: tl.constexpr,
+    num_marks, mark_rows, first_row, end_row, rowptr, col, order, u, gaussians, periods, count, dims, vectors,
+    VECTOR: tl.constexpr, KERNELS: tl.constexpr, COLUMNS: tl.constexpr, EDGES: tl.constexpr,
+    PIECE: tl.constexpr, PRECISION: tl.constexpr,
+):  # fmt: skip
+    """The grid is pieces × kernel tiles. Fused with ``spread_patches``, it would run out of registers.
+
+    ``partial_sums`` holds ``COPIES`` gradients of ``gaussians``, which programs take in turn.
     """
     row, start, end = _find_piece(rowptr, mark_rows, num_marks, first_row, end_row, PIECE)
     width = vectors.to(tl.int64) * VECTOR
-    tile = tl.program_id(1).to(tl.int64) * KERNELS + tl.arange(0, KERNELS)
-    k, in_count = tile[None, :], tile[None, :] < count
-    patches += (row * count + tile[:, None]) * width
+    k = tl.program_id(1).to(tl.int64) * KERNELS + tl.arange(0, KERNELS)[None, :]
+    in_count = k < count
     while start < end:
         entry = start + tl.arange(0, EDGES)[:, None]
         live = entry < end
         source = tl.load(col + entry, live, 0).to(tl.int64)
         edge = tl.load(order + entry, live, 0).to(tl.int64)
-        weights = _weights(u, mu, scale, periods, edge, live, k, in_count, dims)
         grad = tl.full((EDGES, KERNELS), 0, u.dtype.element_ty)
-        done = tl.full((), 0, tl.int64)
-        while done * COLUMNS < width:
-            column = done * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-            at, inside = source * width + column, live & (column < width)
-            patch = tl.load(patches + column, (tile[:, None] < count) & (column < width), 0.0)
-            if x is not None:
-                grad += tl.dot(tl.load(x + at, inside, 0.0), tl.trans(patch), input_precision=PRECISION)
-            if out is not None:
-                tl.atomic_add(out + at, tl.dot(weights, patch, input_precision=PRECISION), inside, "relaxed")
-            done += 1
+        tile = tl.full((), 0, tl.int64)
+        while tile * COLUMNS < width:
+            column = tile * COLUMNS + tl.arange(0, COLUMNS)
+            in_width = column < width
+            features = tl.load(x + (source * width + column[None, :]), live & in_width[None, :], 0.0)
+            patch = tl.load(
+                patches + ((row * count + k) * width + column[:, None]), in_count & in_width[:, None], 0.0
+            )
+            grad += tl.dot(features, patch, input_precision=PRECISION)
+            tile += 1
 
-        if partial_sums is not None:
-            # An idle lane's zeros make NaN of an infinite feature.
-            grad = tl.where(live & in_count, grad * weights, 0.0)
-            sums = partial_sums + (tl.program_id(0).to(tl.int64) % COPIES * 2 * dims * count + k)
+        if gaussians is None:
+            tl.atomic_add(grad_u + (edge * dims + k), grad, live & in_count, "relaxed")
+        else:
+            weights = _weights(u, gaussians, periods, count, dims, edge, live, k, in_count)
+            grad = tl.where(live & in_count, grad * weights, 0.0)  # an idle lane may hold 0 · ∞
+            sums = partial_sums + tl.program_id(0).to(tl.int64) % COPIES * dims * 2 * count
             d = tl.full((), 0, tl.int64)
             while d < dims:
-                difference, factor = _difference(u, mu, scale, periods, edge, live, k, in_count, dims, d)
-                pull = grad * (difference * factor)
-                to_mu = tl.sum(pull * factor, 0, keep_dims=True)
+                difference, scale = _difference(
+                    u, gaussians, periods, count, dims, edge, live, k, in_count, d
+                )
+                pull = grad * (difference * scale)
+                to_mu = tl.sum(pull * scale, 0, keep_dims=True)
                 to_scale = -tl.sum(pull * difference, 0, keep_dims=True)
-                tl.atomic_add(sums + d * count, to_mu, in_count, "relaxed")
-                tl.atomic_add(sums + (dims + d) * count, to_scale, in_count, "relaxed")
+                tl.atomic_add(sums + 2 * d * count + k, to_mu, in_count, "relaxed")
+                tl.atomic_add(sums + (2 * d + 1) * count + k, to_scale, in_count, "relaxed")
                 if grad_u is not None:
-                    to_u = -tl.sum(pull * factor, 1, keep_dims=True)
+                    to_u = -tl.sum(pull * scale, 1, keep_dims=True)
                     tl.atomic_add(grad_u + (edge * dims + d), to_u, live, "relaxed")
                 d += 1
-        elif grad_u is not None:
-            tl.atomic_add(grad_u + (edge * dims + k), grad, live & in_count, "relaxed")
         start += EDGES
