@@ -12,7 +12,7 @@ from torch_geometric.utils import coalesce
 
 from tests.oracles import FORMS, P3, assert_near, assert_same_with_gradients, in_form, leaf, random_graph
 from tgx._ops import dense, patch_conv, patch_passes, patches_cpu
-from tgx.nn import GMMConv
+from tgx.nn import BernConv, ChebConv, GMMConv
 
 NODES = 12
 ROUTES = {
@@ -124,7 +124,7 @@ def test_bipartite_against_the_flow(aggr):
     assert torch.equal(backward(x, edge_index.flip(0), u), forward(x, edge_index, u))
 
 
-@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc])
 def test_sparse_features(route, layout):
     ours, theirs = twins(**route)
     x, edge_index, u = problem(ours)
@@ -256,6 +256,51 @@ def test_copies_compiles_exports_and_autocasts(route, root_weight):
         assert_near(twin(x, edge_index, u).relu(), expected, 1e-6)
 
 
+def test_a_subclass_written_for_pyg_works(route):
+    def doubled(base):
+        class Doubled(base):
+            def message(self, x_j, edge_attr):
+                return 2 * super().message(x_j, edge_attr)
+
+        return Doubled(dim=2, **route)
+
+    ours, theirs = doubled(GMMConv), doubled(pyg.GMMConv).double()
+    theirs.load_state_dict(ours.state_dict())
+    check(ours, theirs)
+
+
+def test_a_learned_aggregation_in_half_precision():
+    layer = GMMConv(3, 2, 2, 5, aggr=pyg.AttentionalAggregation(torch.nn.Linear(2, 1)), decomposed_layers=2)
+    x, edge_index, u = problem(layer)
+    expected = layer(x, edge_index, u)
+    assert_near(layer.bfloat16()(x.bfloat16(), edge_index, u), expected, 3e-2)
+
+
+def test_autocast_leaves_a_bipartite_root_in_float32():
+    layer = GMMConv(3, 2, 2, 5)
+    x, *graph = problem(layer)
+    assert_near(torch.autocast("cpu")(layer.forward)((x, x.clone()), *graph), layer(x, *graph), 1e-6)
+
+
+def test_an_adjacency_must_hold_one_coordinate_for_each_edge():
+    layer, x = GMMConv(1, 1, 1, 3), torch.ones(3, 1)
+    with pytest.raises(ValueError, match="edge_attr is missing"):
+        layer(x, torch.eye(3).to_sparse_csr())
+    with pytest.raises(ValueError, match="repeats an edge"):
+        layer(x, torch.sparse_coo_tensor(P3.repeat(1, 2), torch.rand(8)))
+
+
+@pytest.mark.parametrize(
+    "lazy", [lambda: GMMConv(-1, 2, 1, 3), lambda: ChebConv(-1, 2, 3), lambda: BernConv(-1, 2)]
+)
+def test_a_lazy_layer_trains_after_a_first_call_in_inference_mode(lazy):
+    layer, inputs = lazy(), (torch.randn(3, 4), P3, torch.ones(4))
+    with torch.inference_mode():
+        layer(*inputs)
+    layer(*inputs).sum().backward()
+    assert all(parameter.grad is not None for parameter in layer.parameters())
+
+
 def test_signature_and_repr_are_pyg_s():
     def positional(function):
         parameters = inspect.signature(function).parameters.values()
@@ -356,6 +401,7 @@ class TestWherePygFails:
         ({"edge_index": P3 - 1}, "index -1"),
         ({"size": (3, 5)}, r"targets: \[3, 5\]"),
         ({"x": torch.ones(3, 4)}, "4 channels.*takes 1"),
+        ({"x": (torch.ones(3, 1), torch.ones(3, 4))}, "4 channels.*takes 1"),
         ({"x": torch.ones(2, 3, 1)}, r"got \[2, 3, 1\]"),
     ],
 )

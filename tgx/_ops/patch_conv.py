@@ -58,7 +58,9 @@ def patch_conv(
 
 
 def _mixing_first_is_cheaper(sources: int, targets: int, edges: int, width: int, out: int) -> bool:
-    return (sources * width + EDGE_COST * edges) * out < (targets * out + EDGE_COST * edges) * width
+    """By a margin, because the mixed features are held for all sources at once."""
+    mixing = (sources * width + EDGE_COST * edges) * out
+    return sources < edges and 5 * mixing < 4 * (targets * out + EDGE_COST * edges) * width
 
 
 @torch.library.custom_op("tgx::group_edges", mutates_args=())

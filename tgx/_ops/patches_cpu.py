@@ -9,14 +9,15 @@ from torch import Tensor
 from tgx._ops.edge_weights import EdgeWeights, Gradients, Kernels
 from tgx._ops.patches import Neighbours, Patches
 
-MAX_SPARSE_KERNELS = 4  # up to here a sparse product a kernel is quicker
+MAX_SPARSE_KERNELS = 4  # up to here a sparse product a kernel is quicker on a small graph
 BLOCK_BYTES = 1 << 24
 MIN_FILL = 0.8  # a block's shortest row against its longest
 FREE_PADDING = 2048  # entries that cost less than another block's fixed overhead
 
 
 def cpu_blocks(graph: Neighbours, kernels: Kernels, width: int) -> Iterator[Patches]:
-    if kernels.count <= MAX_SPARSE_KERNELS:
+    patch_bytes = (graph.rowptr.size(0) - 1) * kernels.count * width * kernels.u.element_size()
+    if kernels.count <= MAX_SPARSE_KERNELS and patch_bytes <= BLOCK_BYTES:
         yield Patches(graph, kernels)
         return
     degree = graph.rowptr.diff().numpy()

@@ -24,7 +24,7 @@ def edge_list(
         if edge_value is not None:
             raise ValueError(
                 f"a sparse adjacency reorders its edges, so a separate {name} could be misaligned; "
-                "store the values in the adjacency, or pass an edge_index"
+                f"store it in the adjacency, as ToSparseTensor(attr={name!r}) does, or pass an edge_index"
             )
         return _adjacency_edges(graph)
     if not isinstance(graph, Tensor):

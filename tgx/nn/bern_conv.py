@@ -8,7 +8,7 @@ from torch_geometric.typing import SparseTensor
 
 from tgx.filters import Bernstein
 from tgx.graph import Laplacian
-from tgx.nn.fused import apply_linear, is_plain
+from tgx.nn.fused import apply_linear, is_plain, prepare_linear
 from tgx.nn.poly_filter import PolyFilter
 
 
@@ -56,8 +56,7 @@ class BernConv(PolyFilter):
         self, x: Tensor, edge_index: Tensor | SparseTensor | Laplacian, edge_weight: Tensor | None = None
     ) -> Tensor:
         x = self._features(x)
-        if is_plain(self.lin) and self.lin.in_channels != x.size(-1):
-            raise ValueError(f"x has {x.size(-1)} channels, but the layer takes {self.lin.in_channels}")
+        prepare_linear(self.lin, x)
         if x.size(-1) < self.out_channels and is_plain(
             self.lin
         ):  # the two maps commute, so filter the narrower side

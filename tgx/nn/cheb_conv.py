@@ -12,7 +12,7 @@ from tgx._ops.rounding import compute_dtype
 from tgx.filters.basis import MAX_DEGREE
 from tgx.graph import Laplacian
 from tgx.graph.entries import check_normalization
-from tgx.nn.fused import is_plain
+from tgx.nn.fused import is_plain, prepare_linear
 from tgx.nn.spectral import SpectralLayer
 
 
@@ -87,10 +87,10 @@ class ChebConv(SpectralLayer):
         else:
             num_nodes = x.size(self.node_dim)
             laplacian = Laplacian(edge_index, edge_weight, num_nodes, self.normalization, lambda_max, batch)
+        for lin in self.lins:
+            prepare_linear(lin, x)
         if all(is_plain(lin) for lin in self.lins):
             weights = torch.stack([lin.weight.T for lin in self.lins])
-            if x.size(-1) != weights.size(1):
-                raise ValueError(f"x has {x.size(-1)} channels, but the layer takes {weights.size(1)}")
             y = (self._series if x.layout == torch.strided else self._sparse_series)(x, weights, laplacian)
         else:
             y = self._call_each_linear(to_dense(x), laplacian)

@@ -40,12 +40,25 @@ def check_features(x: Tensor | SparseTensor) -> Tensor:
         raise TypeError(f"x must be a tensor, got {type(x).__name__}")
     if x.dim() < 2 or not x.is_floating_point():
         raise ValueError(f"x must be [..., nodes, channels] floats, got {list(x.shape)} of {x.dtype}")
+    if x.layout == torch.sparse_csc:  # torch cannot differentiate its products
+        x = x.to_sparse_coo()
     return x if x.layout == torch.strided or (x.dim() == 2 and x.dense_dim() == 0) else x.to_dense()
 
 
 def is_plain(lin: Linear) -> bool:
     """Whether ``lin(x)`` is just a product with ``lin.weight``: it is not lazy, pruned, hooked or wrapped."""
     return type(lin) is Linear and lin.bias is None and not (lin._forward_pre_hooks or lin._forward_hooks)
+
+
+def prepare_linear(lin: Linear, x: Tensor) -> None:
+    """Give a lazy map its size, so that it can train even after a first call in inference mode; check x."""
+    if type(lin) is not Linear:
+        return
+    if isinstance(lin.weight, torch.nn.UninitializedParameter):
+        with torch.inference_mode(False):
+            lin(torch.empty(0, x.size(-1), dtype=lin.weight.dtype, device=lin.weight.device))
+    if x.size(-1) != lin.in_channels:
+        raise ValueError(f"x has {x.size(-1)} channels, but the layer takes {lin.in_channels}")
 
 
 def apply_linear(lin: Linear, x: Tensor) -> Tensor:

@@ -10,9 +10,10 @@ from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import SparseTensor
 
 from tgx._ops.edge_weights import Kernels
+from tgx._ops.features import matmul, to_dense
 from tgx._ops.patch_conv import patch_conv
-from tgx.graph.edges import check_indices, edge_list
-from tgx.nn.fused import FusedMessagePassing, apply_linear, check_features, is_plain
+from tgx.graph.edges import check_indices, edge_list, is_sparse
+from tgx.nn.fused import FusedMessagePassing, apply_linear, check_features, is_plain, prepare_linear
 
 Pair = tuple[Tensor, Tensor | None]
 Size = tuple[int | None, int | None] | None
@@ -24,6 +25,7 @@ class PatchLayer(FusedMessagePassing):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.decomposed_layers = 1  # the kernel has blocks of its own, and needs all channels at once
         if self.node_dim not in (-2, 0):
             raise ValueError(f"node_dim must be -2 or 0, since x is [nodes, channels], got {self.node_dim}")
 
@@ -70,12 +72,16 @@ class PatchLayer(FusedMessagePassing):
             self._materialize(g.size(0))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
-    def message(self, x: Any, edge_index_j: Tensor, edge_attr: Tensor) -> Tensor:
-        """Σ_k w_k(u) x_j g_k for each edge: the same kernel, with every edge its own target."""
-        edges = torch.arange(edge_index_j.size(0), device=edge_index_j.device)
-        return self._sum(
-            x[0 if self.flow == "source_to_target" else 1], edge_attr, edge_index_j, edges, len(edges)
-        )
+    def message(self, x_j: Tensor, edge_attr: Tensor) -> Tensor:
+        """Σ_k w_k(u) x_j g_k for each edge."""
+        return self._messages(x_j, edge_attr, torch.arange(x_j.size(0), device=x_j.device))
+
+    def _messages(self, x: Tensor, edge_attr: Tensor, source: Tensor) -> Tensor:
+        """The same kernel, with every edge its own target."""
+        edges = torch.arange(source.size(0), device=source.device)
+        messages = self._sum(x, edge_attr, source, edges, source.size(0))
+        learned = [] if self.aggr_module is None else list(self.aggr_module.parameters())
+        return messages.to(learned[0].dtype) if learned else messages
 
     def _sum(
         self, x: Tensor, edge_attr: Tensor, source: Tensor, target: Tensor, num_targets: int,
@@ -105,22 +111,39 @@ class PatchLayer(FusedMessagePassing):
         self._materialize(sources.size(1))
         if sources.size(1) != self.g.size(0):
             raise ValueError(f"x has {sources.size(1)} channels, but the layer takes {self.g.size(0)}")
+        if root is not None and targets is not None:
+            prepare_linear(root, targets)
         edge_index, edge_attr, known = edge_list(graph, edge_attr, "edge_attr")
-        edge_attr = self._coordinates(edge_attr, edge_index.size(1))
+        edge_attr = self._coordinates(graph, edge_attr, edge_index.size(1))
         step = 1 if self.flow == "source_to_target" else -1  # from the order of edge_index to source, target
         counts = _count_nodes(x, known[::step], tuple(size or (None, None))[::step])
         edge_index = _checked_edges(edge_index, edge_attr.detach(), *counts[::step])
         source, target = edge_index.unbind()[::step]
         mean = type(self.aggr_module) is MeanAggregation
-        if not (mean or type(self.aggr_module) is SumAggregation) or self._needs_edges(PatchLayer):
-            y = self.propagate(edge_index, x=x[::step], edge_attr=edge_attr, size=counts[::step])
+        if self._needs_edges(PatchLayer):
+            pair = to_dense(sources), targets
+            y = self.propagate(edge_index, x=pair[::step], edge_attr=edge_attr, size=counts[::step])
+        elif not (mean or type(self.aggr_module) is SumAggregation):
+            y = self.aggregate(self._messages(sources, edge_attr, source), target, dim_size=counts[1])
         elif root is not None and targets is sources and is_plain(root):
             return self._sum(sources, edge_attr, source, target, counts[1], mean, root.weight.T)
         else:
             y = self._sum(sources, edge_attr, source, target, counts[1], mean)
-        return y if root is None or targets is None else y + apply_linear(root, targets)
+        if root is None or targets is None:
+            return y
+        if not is_plain(root):
+            return y + apply_linear(root, targets)
+        with torch.autocast(y.device.type, enabled=False):
+            return y + matmul(targets.to(y.dtype), root.weight.T.to(y.dtype))
 
-    def _coordinates(self, edge_attr: Tensor | None, num_edges: int) -> Tensor:
+    def _coordinates(self, graph: Tensor | SparseTensor, edge_attr: Tensor | None, num_edges: int) -> Tensor:
+        if is_sparse(graph) and edge_attr is not None:
+            if edge_attr.dim() == 1 and num_edges > 1 and (edge_attr == 1).all():
+                edge_attr = None  # the ones that stand in for values
+            if isinstance(graph, Tensor) and num_edges < graph._nnz():
+                raise ValueError(
+                    "the adjacency repeats an edge, whose coordinates would add up: pass an edge_index"
+                )
         if edge_attr is None:
             raise ValueError(
                 f"edge_attr is missing: the layer needs pseudo-coordinates {self._wanted(num_edges)}"

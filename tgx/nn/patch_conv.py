@@ -80,6 +80,7 @@ class PatchConv(PatchLayer):
 
     def _patch_weights(self, edge_attr: Tensor, dtype: torch.dtype) -> tuple[Tensor, Kernels]:
         w, wanted = self.weights(edge_attr), [edge_attr.size(0), self.kernel_size]
+        w = w.squeeze(1) if w.dim() == 3 else w  # as from an Embedding of edge types
         if list(w.shape) != wanted:
             raise ValueError(
                 f"weights must give {wanted}, a value for each edge and kernel, got {list(w.shape)}"
