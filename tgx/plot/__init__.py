@@ -1,5 +1,6 @@
 """Figures. They need no display, and leave pyplot's state alone."""
 
+from tgx.plot.gaussians import kernels
 from tgx.plot.response import responses
 
-__all__ = ["responses"]
+__all__ = ["kernels", "responses"]

@@ -5,6 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from tgx.plot.canvas import figure_of, new_figure
+
 
 def responses(filters: Mapping[str, Callable[[Tensor], Tensor]], *, ax: Axes | None = None) -> Figure:
     """Draw functions of λ on [0, 2], and return the figure.
@@ -16,7 +18,7 @@ def responses(filters: Mapping[str, Callable[[Tensor], Tensor]], *, ax: Axes | N
     >>> figure = responses({"heat": lambda lam: torch.exp(-3 * lam)})
     """
     if ax is None:
-        ax = Figure(figsize=(6.4, 4), dpi=150, layout="constrained").subplots()
+        ax = new_figure().subplots()
     lam = torch.linspace(0, 2, 401)
     for label, response in filters.items():
         curves = response(lam).detach().cpu().double()
@@ -28,7 +30,4 @@ def responses(filters: Mapping[str, Callable[[Tensor], Tensor]], *, ax: Axes | N
     ax.set(xlim=(0, 2), xlabel="eigenvalue λ (0: smooth, 2: alternating)", ylabel="response h(λ)")
     ax.grid(alpha=0.25)
     ax.legend(frameon=False)
-    figure = ax.figure
-    while not isinstance(figure, Figure):
-        figure = figure.figure
-    return figure
+    return figure_of(ax)
