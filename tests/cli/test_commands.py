@@ -9,6 +9,7 @@ import torch_geometric.io.fs
 
 from tgx.cli import main
 from tgx.datasets.generated import block_graph
+from tgx.models import load
 from tgx.tasks import classification, demonstration
 
 
@@ -55,6 +56,15 @@ def test_train_then_apply(tgx):
     assert Path("a.csv").read_text().splitlines()[-1].startswith(("n59,cat,", "n59,dog,"))
     assert "<svg" in Path("h.svg").read_text()
     assert "50 labelled nodes" in tgx("classify --graph g --load m")[1]
+
+
+def test_monet_takes_its_flags_and_draws_its_kernels(tgx):
+    flags = "--model monet --kernel-size 2 --dim 3 --epochs 2"
+    assert tgx(f"classify --graph g {flags} --save m --plot a.svg")[::2] == (0, "")
+    assert load("m").conv2.mu.shape == (2, 3)
+    assert tgx("classify --graph g --load m --plot b.svg")[0] == 0
+    for figure in "a.svg", "b.svg":
+        assert Path(figure).read_text().count("kernel 1") == 2
 
 
 def test_text_report(tgx):

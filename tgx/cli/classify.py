@@ -40,7 +40,7 @@ class Classify(Command):
     predictions: Path | None = None
     """Write every node's predicted class to this CSV file."""
     plot: Path | None = None
-    """Draw the learned response in this .png, .pdf or .svg file."""
+    """Draw bernnet's response or monet's kernels in this .png, .pdf or .svg file."""
     settings: tyro.conf.OmitArgPrefixes[Settings] = field(default_factory=Settings)
 
     def run(self) -> Report:

@@ -4,5 +4,6 @@ from tgx.models.bernnet import BernNet
 from tgx.models.chebnet import ChebNet
 from tgx.models.classifier import NodeClassifier
 from tgx.models.gcn import GCN
+from tgx.models.monet import MoNet
 
-MODELS: dict[str, type[NodeClassifier]] = {"bernnet": BernNet, "chebnet": ChebNet, "gcn": GCN}
+MODELS: dict[str, type[NodeClassifier]] = {"bernnet": BernNet, "chebnet": ChebNet, "monet": MoNet, "gcn": GCN}

@@ -54,14 +54,14 @@ def classify(
 
     Args:
         data: A graph with ``x``, ``edge_index`` and ``y`` (-1 where unlabelled). Its ``name`` picks a preset.
-        model: ``"bernnet"``, ``"chebnet"`` or ``"gcn"``.
+        model: ``"bernnet"``, ``"chebnet"``, ``"monet"`` or ``"gcn"``.
         split: ``"public"``, ``"fixed"``, ``"dense"`` or ``"random"``. By default the graph's own, or random.
         runs: How many times to train.
         seed: Fixes the weights, the dropout and the random splits.
         device: By default CUDA, where present.
         save: Where to write the model.
         predictions: Where to write a CSV of every node's predicted class.
-        plot: Where to draw the learned response.
+        plot: Where to draw the learned response, or the kernels of a ``MoNet``.
         progress: Whether to show a progress bar, if stderr is a terminal.
         settings: Replacements for the preset, named as the flags of ``tgx classify``: ``lr``, ``K``, ...
 
@@ -112,7 +112,7 @@ def classify(
     if predictions is not None:
         outputs.write_predictions(predictions, data, class_names, probabilities)
     if plot is not None:
-        outputs.write_plot(plot, {type(best_network).__name__: best_network}, name)
+        outputs.write_plot(plot, best_network, name)
     defined = [area for area in areas if area is not None]
     return Classification(
         accuracy=fmean(accuracies),

@@ -46,5 +46,5 @@ def demo(
         f"neighbours agree: low-pass (accuracy {agree.accuracy:.0%})": agree.model,
         f"neighbours differ: high-pass (accuracy {differ.accuracy:.0%})": differ.model,
     }
-    outputs.write_plot(figure, filters, "The filters that BernNet learned, from an all-pass start")
+    outputs.write_responses(figure, filters, "The filters that BernNet learned, from an all-pass start")
     return Demonstration(figure=figure, agree=agree, differ=differ)

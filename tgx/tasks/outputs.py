@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx.models.atomic import StrPath, check_writable, write_atomically
+from tgx.models.monet import MoNet
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 
@@ -30,17 +31,40 @@ def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath] =
 
 
 def check_plot(path: StrPath | None, model: type) -> None:
-    if path is not None and not hasattr(model, "response"):
+    if path is not None and not (hasattr(model, "response") or issubclass(model, MoNet)):
         raise ValueError(f"cannot plot {model.__name__}: it has no single learned filter")
     if path is not None and Path(path).suffix.lower() not in FIGURE_SUFFIXES:
         raise ValueError(f"cannot write {path}: a figure's name ends in one of {', '.join(FIGURE_SUFFIXES)}")
 
 
-def write_plot(path: StrPath, models: Mapping[str, Any], title: str) -> None:
+def write_plot(path: StrPath, model: Any, title: str) -> None:
+    """Draw what a model has learned."""
+    if isinstance(model, MoNet):
+        _write_kernels(path, model, title)
+    else:
+        write_responses(path, {type(model).__name__: model}, title)
+
+
+def write_responses(path: StrPath, models: Mapping[str, Any], title: str) -> None:
     from tgx.plot import responses  # matplotlib is slow to load
 
     figure = responses({label: model.response for label, model in models.items()})
     figure.axes[0].set_title(title, parse_math=False)
+    _write_figure(path, figure)
+
+
+def _write_kernels(path: StrPath, model: MoNet, title: str) -> None:
+    from tgx.plot import kernels
+    from tgx.plot.canvas import new_figure
+
+    figure = new_figure(10.4)
+    for number, layer in enumerate([model.conv1, model.conv2], 1):
+        kernels(layer, ax=figure.add_subplot(1, 2, number, title=f"layer {number}"))
+    figure.suptitle(title, parse_math=False)
+    _write_figure(path, figure)
+
+
+def _write_figure(path: StrPath, figure: Any) -> None:
     content = io.BytesIO()
     figure.savefig(content, format=Path(path).suffix[1:].lower())
     write_atomically(path, content.getvalue())

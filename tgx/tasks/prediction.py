@@ -41,7 +41,7 @@ def predict(
             where the graph has ``class_names``, and otherwise by position.
         device: By default CUDA, where present.
         predictions: Where to write a CSV of every node's predicted class.
-        plot: Where to draw the learned response.
+        plot: Where to draw the learned response, or the kernels of a ``MoNet``.
     """
     device = choose_device(device)
     outputs.check_outputs([predictions, plot], [] if isinstance(model, NodeClassifier) else [model])
@@ -71,7 +71,7 @@ def predict(
     if predictions is not None:
         outputs.write_predictions(predictions, data, class_names, probabilities)
     if plot is not None:
-        outputs.write_plot(plot, {type(network).__name__: network.cpu()}, "")
+        outputs.write_plot(plot, network.cpu(), "")
     return Prediction(
         accuracy=scores.accuracy(logits[labelled], y) if len(y) else None,
         roc_auc=scores.roc_auc(logits[labelled][known], y[known]),

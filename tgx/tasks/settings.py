@@ -15,6 +15,10 @@ class Settings:
     """Width of the hidden layer."""
     K: int | None = None
     """Degree of bernnet's filter; terms in a chebnet layer."""
+    kernel_size: int | None = None
+    """Gaussians in a monet layer."""
+    dim: int | None = None
+    """Pseudo-coordinates that a monet layer learns from the degrees."""
     dropout: float | None = None
     """Dropout before each linear map."""
     filter_dropout: float | None = None
@@ -47,7 +51,8 @@ class Settings:
 
 
 _RANGES = {
-    "hidden_channels": (1, 2**60),
+    **dict.fromkeys(["hidden_channels", "kernel_size"], (1, 2**60)),
+    "dim": (1, 1000),
     "epochs": (1, math.inf),
     **dict.fromkeys(["K", "patience"], (0, math.inf)),
     **dict.fromkeys(["lr", "filter_lr", "weight_decay"], (0, 1e35)),
@@ -68,6 +73,7 @@ _SHARED = {
 DEFAULTS: dict[str, dict[str, Any]] = {
     "bernnet": {"hidden_channels": 64, "K": 10, "filter_dropout": 0.5, "filter_lr": 0.01, **_SHARED},
     "chebnet": {"hidden_channels": 32, "K": 2, **_SHARED},
+    "monet": {"hidden_channels": 16, "kernel_size": 3, "dim": 2, **_SHARED},
     "gcn": {"hidden_channels": 64, **_SHARED},
 }
 
@@ -88,6 +94,7 @@ PRESETS: dict[tuple[str, str], dict[str, Any]] = {
     ("bernnet", dataset): dict(zip(["lr", "filter_lr", "filter_dropout", "weight_decay"], row, strict=True))
     for dataset, row in _BERNNET_PAPER.items()
 }
+PRESETS["monet", "pubmed"] = {"dim": 3}  # as in the MoNet paper
 
 # The paper's presets are for 60% of the labels. These, chosen on validation nodes, are for the public few.
 PUBLIC_PRESETS: dict[tuple[str, str], dict[str, Any]] = {("bernnet", "cora"): {"filter_dropout": 0.8}}
