@@ -9,7 +9,7 @@ demo: .venv/core
 	$(BIN)/tgx demo
 
 test: .venv/test
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/lint
 	$(BIN)/ruff check .

@@ -301,6 +301,11 @@ def test_a_lazy_layer_trains_after_a_first_call_in_inference_mode(lazy):
     assert all(parameter.grad is not None for parameter in layer.parameters())
 
 
+def test_the_meta_device_allocates_nothing():
+    with torch.device("meta"):
+        assert GMMConv(1, 1, 2, 10**12).mu.shape == (10**12, 2)
+
+
 def test_signature_and_repr_are_pyg_s():
     def positional(function):
         parameters = inspect.signature(function).parameters.values()
@@ -417,6 +422,7 @@ def test_bad_input_is_named(arguments, message, aggr):
     ("options", "message"),
     [
         ({"kernel_size": 0}, "kernel_size.*got 0"),
+        ({"dim": 10**12}, "at most 10000"),
         ({"period": [1.0]}, r"each of 2 coordinates, got \[1.0\]"),
         ({"period": [None, -1]}, "got -1"),
         ({"coordinate_range": (1, 0)}, "rise"),

@@ -81,8 +81,7 @@ def _check_format(path: StrPath, metadata: dict[str, str]) -> None:
 
 
 def _check_shapes(name: str, config: dict[str, Any], state: dict[str, Tensor]) -> None:
-    # The meta device allocates nothing, whatever sizes the configuration names.
-    with torch.random.fork_rng(devices=[]), torch.device("meta"):
+    with torch.device("meta"):  # allocates nothing, whatever sizes the configuration names
         wanted = MODELS[name].from_config(config).state_dict()
     if odd := sorted(wanted.keys() ^ state.keys()):
         raise ValueError(f"the tensor {odd[0]} is {'missing' if odd[0] in wanted else 'unexpected'}")

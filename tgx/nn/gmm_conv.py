@@ -12,6 +12,7 @@ from tgx._ops.edge_weights import Kernels
 from tgx.nn.fused import check_positive_sizes
 from tgx.nn.patch import Pair, PatchLayer, Size
 
+MAX_DIM = 10_000
 VARIANCE_FLOOR = 1e-15  # PyG's
 Coordinates = Tensor | Sequence[float] | float
 
@@ -62,6 +63,8 @@ class GMMConv(PatchLayer):
     ) -> None:
         super().__init__(aggr=aggr, **kwargs)
         check_positive_sizes(out_channels=out_channels, dim=dim, kernel_size=kernel_size)
+        if dim > MAX_DIM:
+            raise ValueError(f"dim must be at most {MAX_DIM}, got {dim}")
         self.in_channels = in_channels
         self.out_channels = out_channels
         self.dim = dim
@@ -84,6 +87,8 @@ class GMMConv(PatchLayer):
 
     def _reset_kernels(self) -> None:
         """Spread the means evenly over the range, and make each Gaussian as wide as its share of it."""
+        if self.mu.is_meta:
+            return
         glorot(self.g)
         with torch.device("cpu"):
             low, high = torch.tensor(self.coordinate_range, dtype=torch.float64)

@@ -1,0 +1,15 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES_WITHOUT_DOWNLOADS = ["README.md", "docs/spectral.md", "docs/patches.md", "docs/model-files.md"]
+
+
+@pytest.mark.parametrize("page", PAGES_WITHOUT_DOWNLOADS)
+def test_python_snippets_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    assert snippets
+    exec("\n".join(snippets), {})
