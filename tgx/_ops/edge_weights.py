@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import threshold_
 
 
 class Kernels(NamedTuple):
@@ -21,7 +20,8 @@ class Kernels(NamedTuple):
     period: Sequence[float] = ()
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
+        """The number of kernels."""
         return self.u.size(1) if self.mu is None else self.mu.size(0)
 
     def offsets(self, u: Tensor) -> list[Tensor]:
@@ -63,7 +63,7 @@ class EdgeWeights:
                 square.addcmul_(offset, offset)
             # Weights too small to matter become 0, because their products would be slow subnormal numbers.
             floor = math.log(torch.finfo(u.dtype).tiny) * 2 / 3
-            self.value = threshold_(square.mul_(-0.5).clamp_(min=floor - 1).exp_(), math.exp(floor), 0)
+            self.value = torch.threshold_(square.mul_(-0.5).clamp_(min=floor - 1).exp_(), math.exp(floor), 0)
         if mask is not None:
             self.value.mul_(mask)
 

@@ -10,7 +10,7 @@ Both start from zeros.
 * ``separate`` has a Gaussian for each entry of g, ``[in, out, kernels]``, and takes a few edges at a time.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -48,7 +48,7 @@ def gather_backward(
         if grad_g is not None:
             grad_g += gram(block.gather(x).flatten(1), rows)
         if grad_x is not None or into is not None:
-            block.adjoint(product(rows, g.T).view(-1, kernels.count, x.size(1)), grad_x, x, into)
+            block.adjoint(product(rows, g.T).view(-1, kernels.size, x.size(1)), grad_x, x, into)
 
 
 def spread(graph: Neighbours, kernels: Kernels, x: Tensor, g: None, y: Tensor) -> None:
@@ -89,13 +89,13 @@ def separate_backward(
 
 
 def _few_edges(graph: Neighbours, kernels: Kernels) -> Iterator[tuple[Tensor, Tensor, EdgeWeights]]:
-    size = max(32, (SEPARATE_CPU_WEIGHTS if graph.col.is_cpu else SEPARATE_GPU_WEIGHTS) // kernels.count)
+    size = max(32, (SEPARATE_CPU_WEIGHTS if graph.col.is_cpu else SEPARATE_GPU_WEIGHTS) // kernels.size)
     entries = graph.col, Csr(*graph).rows(), graph.order
     for source, target, edges in zip(*(torch.split(index, size) for index in entries), strict=True):
         yield source, target, EdgeWeights(kernels, edges)
 
 
-ROUTES = {
+ROUTES: dict[str, tuple[Callable[..., None], Callable[..., None]]] = {
     "gather": (gather, gather_backward),
     "spread": (spread, spread_backward),
     "separate": (separate, separate_backward),

@@ -16,8 +16,8 @@ FREE_PADDING = 2048  # entries that cost less than another block's fixed overhea
 
 
 def cpu_blocks(graph: Neighbours, kernels: Kernels, width: int) -> Iterator[Patches]:
-    patch_bytes = (graph.rowptr.size(0) - 1) * kernels.count * width * kernels.u.element_size()
-    if kernels.count <= MAX_SPARSE_KERNELS and patch_bytes <= BLOCK_BYTES:
+    patch_bytes = (graph.rowptr.size(0) - 1) * kernels.size * width * kernels.u.element_size()
+    if kernels.size <= MAX_SPARSE_KERNELS and patch_bytes <= BLOCK_BYTES:
         yield Patches(graph, kernels)
         return
     degree = graph.rowptr.diff().numpy()
@@ -26,10 +26,11 @@ def cpu_blocks(graph: Neighbours, kernels: Kernels, width: int) -> Iterator[Patc
     start = 0
     while start < len(rows):
         length = -int(rising[start])
-        row_size = kernels.count * width + length * (width + kernels.count * (len(kernels.period) + 2))
+        row_size = kernels.size * width + length * (width + kernels.size * (len(kernels.period) + 2))
         candidates = rising[start : start + max(1, BLOCK_BYTES // (row_size * kernels.u.element_size()))]
         alike = np.searchsorted(candidates, -MIN_FILL * length, side="right")
-        end = start + max(alike, np.searchsorted(np.cumsum(length + candidates), FREE_PADDING, side="right"))
+        cheap = np.searchsorted(np.cumsum(length + candidates), FREE_PADDING, side="right")
+        end = start + int(max(alike, cheap))
         yield PaddedPatches(graph, kernels, torch.from_numpy(rows[start:end]), length)
         start = end
 

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
-from tgx.graph.edges import check_indices, check_length, check_positive, edge_list
-from tgx.graph.laplacian import MAX_NODES
+from tgx.graph.edges import check_indices, check_length, check_positive, count_nodes, edge_list
 from tgx.graph.matching import match
 
 
@@ -64,7 +63,7 @@ def coarsen(
     ([0, 0, 1, 1], [[0, 1], [1, 0]])
     """
     edge_index, edge_weight, sizes = edge_list(edge_index, edge_weight, "edge_weight")
-    num_nodes = _count_nodes(edge_index, num_nodes, sizes, pos, batch)
+    num_nodes = count_nodes(edge_index, num_nodes, sizes, pos=pos, batch=batch)
     check_indices(edge_index, num_nodes, "edge_index")
     check_length(edge_weight, "edge_weight", edge_index.size(1), "edges")
     weight = _floats(
@@ -134,24 +133,6 @@ def _place_in_graph(batch: Tensor) -> Tensor:
 
 def _floats(values: Tensor) -> Tensor:
     return values if values.is_floating_point() else values.to(torch.get_default_dtype())
-
-
-def _count_nodes(
-    edge_index: Tensor,
-    num_nodes: int | None,
-    sizes: tuple[int | None, int | None],
-    pos: Tensor | None,
-    batch: Tensor | None,
-) -> int:
-    given = {"num_nodes": num_nodes, "sources": sizes[0], "targets": sizes[1]}
-    given |= {name: len(rows) for name, rows in (("pos", pos), ("batch", batch)) if rows is not None}
-    known = {name: int(size) for name, size in given.items() if size is not None}
-    if len(set(known.values())) > 1:
-        raise ValueError(f"the arguments disagree on the number of nodes: {known}")
-    count = max(known.values()) if known else max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
-    if not 0 <= count <= MAX_NODES:
-        raise ValueError(f"the number of nodes must be from 0 to {MAX_NODES}, got {count}")
-    return count
 
 
 def _checked_batch(batch: Tensor, edge_index: Tensor, num_nodes: int) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 
+MAX_NODES = 2**31 - 1
 _INDEX_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
@@ -45,6 +46,22 @@ def _adjacency_edges(adj_t: Tensor | SparseTensor) -> tuple[Tensor, Tensor | Non
     else:
         target, source, value = adj_t.coo()
     return torch.stack([source, target]), value, (adj_t.size(1), adj_t.size(0))
+
+
+def count_nodes(
+    edge_index: Tensor, num_nodes: int | None, sizes: tuple[int | None, int | None], **per_node: Tensor | None
+) -> int:
+    """The count that the arguments agree on, or else the largest index + 1."""
+    given = {"num_nodes": num_nodes, "sources": sizes[0], "targets": sizes[1]}
+    given.update({name: rows.size(0) for name, rows in per_node.items() if rows is not None and rows.dim()})
+    known = [size for size in given.values() if size is not None]
+    if any(size != known[0] for size in known):
+        named = {name: int(size) for name, size in given.items() if size is not None}
+        raise ValueError(f"the arguments disagree on the number of nodes: {named}")
+    count = known[0] if known else max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
+    if not 0 <= count <= MAX_NODES:
+        raise ValueError(f"the number of nodes must be from 0 to {MAX_NODES}, got {count}")
+    return count
 
 
 def check_length(values: Tensor | None, name: str, count: int, counted: str) -> None:

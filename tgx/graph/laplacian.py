@@ -7,11 +7,9 @@ from torch_geometric.typing import SparseTensor
 
 from tgx._ops.chebyshev import Operator
 from tgx._ops.csr import Csr
-from tgx.graph.edges import check_indices, check_length, edge_list
+from tgx.graph.edges import MAX_NODES, check_indices, check_length, count_nodes, edge_list
 from tgx.graph.entries import check_normalization, laplacian_entries
 from tgx.graph.pattern import laplacian_pattern
-
-MAX_NODES = 2**31 - 1
 
 
 class Laplacian:
@@ -56,7 +54,7 @@ class Laplacian:
         if mass is not None and normalization == "rw":
             raise ValueError("mass takes the place of a normalisation, so it cannot be combined with 'rw'")
         edge_index, edge_weight, sizes = edge_list(edge_index, edge_weight, "edge_weight")
-        self.num_nodes = _count_nodes(edge_index, num_nodes, sizes, batch, mass)
+        self.num_nodes = count_nodes(edge_index, num_nodes, sizes, batch=batch, mass=mass)
         self.normalization = normalization if mass is None else None
         self._num_edges = edge_index.size(1)
         check_length(edge_weight, "edge_weight", self._num_edges, "edges")
@@ -132,22 +130,6 @@ def _float64(values: Tensor | Sequence[float] | float | None, like: Tensor) -> T
     return (
         None if values is None else torch.as_tensor(values, dtype=torch.float64, device=like.device).flatten()
     )
-
-
-def _count_nodes(
-    edge_index: Tensor, num_nodes: int | None, sizes: Sequence[int | None], *per_node: Tensor | None
-) -> int:
-    known = [size for size in (num_nodes, *sizes) if size is not None]
-    if any(size != known[0] for size in known):
-        raise ValueError(
-            f"a Laplacian needs one set of nodes, but the graph's size is {tuple(sizes)}"
-            + ("" if num_nodes is None else f" and there are {num_nodes} nodes")
-        )
-    known += [values.numel() for values in per_node if values is not None]
-    count = known[0] if known else max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
-    if not 0 <= count <= MAX_NODES:
-        raise ValueError(f"the number of nodes must be from 0 to {MAX_NODES}, got {count}")
-    return count
 
 
 def _gershgorin_bound(diagonal: Tensor, batch: Tensor | None) -> Tensor:

@@ -12,7 +12,8 @@ def cluster_pool(x: Tensor, coarsening: Coarsening, reduce: str = "max") -> Tens
     Args:
         x: ``[..., nodes, channels]``. Leading dimensions hold more signals on the same graph.
         coarsening: What ``tgx.graph.coarsen`` returned for that graph.
-        reduce: ``"max"``, ``"mean"`` or ``"sum"``. Nodes that tie for the maximum share its gradient.
+        reduce: ``"max"``, ``"mean"`` or ``"sum"`` (also ``"add"``). Nodes that tie for the maximum
+            share its gradient.
 
     Returns:
         ``[..., clusters, channels]``, in the dtype of ``x``.
@@ -22,6 +23,7 @@ def cluster_pool(x: Tensor, coarsening: Coarsening, reduce: str = "max") -> Tens
     >>> cluster_pool(torch.tensor([[1.0], [2.0], [5.0]]), coarse).tolist()
     [[2.0], [5.0]]
     """
+    reduce = "sum" if reduce == "add" else reduce
     if reduce not in ("max", "mean", "sum"):
         raise ValueError(f"reduce must be 'max', 'mean' or 'sum', got {reduce!r}")
     if not isinstance(coarsening, Coarsening):

@@ -49,7 +49,7 @@ def triton_blocks(graph: Neighbours, kernels: Kernels, width: int) -> Iterable[P
             if length:
                 periods[d].fill_(length)  # a copy from the host would wait
     # Rows come in fours, so that every block's slice of a tensor is aligned for the same compiled kernel.
-    size, num_rows = 4 * max(1, BLOCK_BYTES // (4 * kernels.count * width * u.itemsize)), rowptr.size(0) - 1
+    size, num_rows = 4 * max(1, BLOCK_BYTES // (4 * kernels.size * width * u.itemsize)), rowptr.size(0) - 1
     blocks = (slice(start, min(start + size, num_rows)) for start in range(0, num_rows, size))
     return [TritonPatches(graph, kernels, width, rows, mark_rows, gaussians, periods) for rows in blocks]
 
@@ -62,7 +62,7 @@ class TritonPatches(Patches):
         mark_rows: Tensor, gaussians: Tensor | None, periods: Tensor | None,
     ) -> None:  # fmt: skip
         super().__init__(graph, kernels)
-        u, count = kernels.u, kernels.count
+        u, count = kernels.u, kernels.size
         self._tile = tile = choose_tile(count, width, u.dtype)
         self.rows, self._num_rows = rows, rows.stop - rows.start
         self._num_marks = mark_rows.size(0) if graph.col.size(0) > PIECE_LENGTH else 0
@@ -73,7 +73,7 @@ class TritonPatches(Patches):
         )  # fmt: skip
 
     def gather(self, x: Tensor) -> Tensor:
-        patches = x.new_empty(self._num_rows, self.kernels.count, x.size(1))
+        patches = x.new_empty(self._num_rows, self.kernels.size, x.size(1))
         self._launch(gather_patches[self._num_rows, *self._tiles], self._tile, patches, x, 0)
         if self._num_marks:
             self._launch(
