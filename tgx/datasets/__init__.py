@@ -1,7 +1,8 @@
-"""Named data sets, a user's own graph files, and splits for node classification."""
+"""Named data sets, a user's own graph files, splits for node classification, and PDE problems."""
 
 from tgx.datasets.files import read_graph
 from tgx.datasets.named import load_dataset
+from tgx.datasets.problems import ks1d, ks2d, nlse1d, nlse2d
 from tgx.datasets.splits import split_masks
 
-__all__ = ["load_dataset", "read_graph", "split_masks"]
+__all__ = ["ks1d", "ks2d", "load_dataset", "nlse1d", "nlse2d", "read_graph", "split_masks"]
