@@ -53,7 +53,7 @@ class EdgeWeights:
 
     def __init__(self, kernels: Kernels, edges: Tensor, mask: Tensor | None = None) -> None:
         self._kernels, self._edges, self._mask = kernels, edges, mask
-        u = kernels.u.index_select(0, edges).T.contiguous()
+        u = kernels.u.T.gather(1, edges.long().expand(kernels.u.size(1), -1))
         if kernels.mu is None:
             self.value = u
         else:
