@@ -1,6 +1,9 @@
 """Graph structure, prepared once for the kernels."""
 
+from tgx.graph.box_tree import BoxTree
+from tgx.graph.clusters import cluster_tree
 from tgx.graph.coarsening import Coarsening, coarsen
+from tgx.graph.grid import periodic_grid
 from tgx.graph.laplacian import Laplacian
 
-__all__ = ["Coarsening", "Laplacian", "coarsen"]
+__all__ = ["BoxTree", "Coarsening", "Laplacian", "cluster_tree", "coarsen", "periodic_grid"]

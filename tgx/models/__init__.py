@@ -4,6 +4,7 @@ from tgx.models.bernnet import BernNet
 from tgx.models.chebnet import ChebNet
 from tgx.models.files import load, save
 from tgx.models.gcn import GCN
+from tgx.models.mnn import MNN
 from tgx.models.monet import MoNet
 
-__all__ = ["GCN", "BernNet", "ChebNet", "MoNet", "load", "save"]
+__all__ = ["GCN", "MNN", "BernNet", "ChebNet", "MoNet", "load", "save"]

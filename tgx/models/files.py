@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from tgx.models.atomic import StrPath, write_atomically
-from tgx.models.registry import MODELS
+from tgx.models.registry import SAVED_MODELS
 
 FORMAT_VERSION = 1
 DTYPES = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
@@ -18,12 +18,12 @@ DTYPES = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
 
 def save(model: torch.nn.Module, path: StrPath) -> None:
     """Write one of the models of ``tgx.models`` to ``path``, atomically."""
-    name = next((name for name, cls in MODELS.items() if type(model) is cls), None)
+    name = next((name for name, cls in SAVED_MODELS.items() if type(model) is cls), None)
     if name is None:
         raise TypeError(
             f"save takes a model of tgx.models, not a {type(model).__name__}: save its state_dict"
         )
-    config = json.dumps(MODELS[name].to_config(model))  # type: ignore[arg-type]
+    config = json.dumps(SAVED_MODELS[name].to_config(model))  # type: ignore[arg-type]
     state = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
     metadata = {
         "format": "tgx",
@@ -63,7 +63,7 @@ def load(path: StrPath) -> Any:
     except (ValueError, TypeError, AttributeError, RuntimeError, OverflowError) as error:
         raise ValueError(f"{path} is damaged: {str(error).splitlines()[0][:200]}") from None
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-        model = MODELS[metadata["model"]].from_config(config)
+        model = SAVED_MODELS[metadata["model"]].from_config(config)
     model.load_state_dict(state, assign=True)
     return model.eval()
 
@@ -76,13 +76,13 @@ def _check_format(path: StrPath, metadata: dict[str, str]) -> None:
         raise ValueError(f"{path} is damaged: its format version is {version!r} and its model {name!r}")
     if int(version) > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {version}, newer than {FORMAT_VERSION}: upgrade tgx")
-    if name not in MODELS:
+    if name not in SAVED_MODELS:
         raise ValueError(f"{path} holds the unknown model {name!r}, which may need a newer tgx")
 
 
 def _check_shapes(name: str, config: dict[str, Any], state: dict[str, Tensor]) -> None:
     with torch.device("meta"):  # allocates nothing, whatever sizes the configuration names
-        wanted = MODELS[name].from_config(config).state_dict()
+        wanted = SAVED_MODELS[name].from_config(config).state_dict()
     if odd := sorted(wanted.keys() ^ state.keys()):
         raise ValueError(f"the tensor {odd[0]} is {'missing' if odd[0] in wanted else 'unexpected'}")
     for key, value in state.items():

@@ -4,6 +4,8 @@ from tgx.models.bernnet import BernNet
 from tgx.models.chebnet import ChebNet
 from tgx.models.classifier import NodeClassifier
 from tgx.models.gcn import GCN
+from tgx.models.mnn import MNN
 from tgx.models.monet import MoNet
 
 MODELS: dict[str, type[NodeClassifier]] = {"bernnet": BernNet, "chebnet": ChebNet, "monet": MoNet, "gcn": GCN}
+SAVED_MODELS: dict[str, type[NodeClassifier] | type[MNN]] = {**MODELS, "mnn": MNN}

@@ -1,10 +1,23 @@
 """``MessagePassing`` layers on the tuned kernels."""
 
 from tgx.nn.bern_conv import BernConv
+from tgx.nn.box_conv import BoxConv
+from tgx.nn.box_pool import BoxPool
+from tgx.nn.box_unpool import BoxUnpool
 from tgx.nn.cheb_conv import ChebConv
 from tgx.nn.gmm_conv import GMMConv
 from tgx.nn.patch_conv import PatchConv
 from tgx.nn.poly_filter import PolyFilter
 from tgx.nn.pooling import cluster_pool
 
-__all__ = ["BernConv", "ChebConv", "GMMConv", "PatchConv", "PolyFilter", "cluster_pool"]
+__all__ = [
+    "BernConv",
+    "BoxConv",
+    "BoxPool",
+    "BoxUnpool",
+    "ChebConv",
+    "GMMConv",
+    "PatchConv",
+    "PolyFilter",
+    "cluster_pool",
+]

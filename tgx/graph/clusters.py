@@ -1,0 +1,104 @@
+"""The box tree of scattered points.
+
+Model files hold the points and rebuild the tree, so what this module computes from them must never change.
+"""
+
+import math
+from operator import index
+
+import torch
+from torch import Tensor
+
+from tgx.graph.box_tree import BoxTree, assemble
+
+MAX_POINTS = 1 << 20
+MAX_EDGES = 1 << 24  # on one level
+COARSEST_DEPTH = 2
+
+
+def cluster_tree(pos: Tensor, leaf: int = 32, *, eta: float = 2.0) -> BoxTree:
+    """The box tree of any points: each box is halved at the median of its longest side.
+
+    Two boxes are admissible if min(diameters) ≤ eta · distance, measured on their bounding boxes. The kernel
+    edges of a level join the children of the pairs that were not admissible on the level above.
+
+    Args:
+        pos: ``[points, d]`` with d from 1 to 3. The tree is on its device.
+        leaf: The most points in a leaf, at least 2.
+        eta: Smaller values give more accurate low-rank blocks, and more edges.
+
+    >>> cluster_tree(torch.rand(1000, 2)).leaf_points.shape
+    torch.Size([32, 32])
+    """
+    pos, leaf = torch.as_tensor(pos), index(leaf)
+    points = _check(pos, leaf, eta)
+    count = len(points)
+    last = ((count - 1) // leaf).bit_length()
+    first = min(COARSEST_DEPTH, last)
+    order, near = torch.arange(count), torch.zeros(2, 1, dtype=torch.long)
+    parents: list[Tensor] = []
+    edges, admissible = [], []
+    for depth in range(last + 1):
+        ends = torch.arange(2**depth + 1) * count // 2**depth
+        box, placed = torch.repeat_interleave(ends.diff()), points[order]
+        low, high = (torch.segment_reduce(placed, bound, offsets=ends) for bound in ("min", "max"))
+        pairs = _children(near) if depth else near
+        if depth >= first:
+            far = _is_admissible(low, high, pairs, eta)
+            edges.append(pairs + sum(map(len, parents)))
+            admissible.append(far)
+            parents.append(torch.arange(2**depth) // 2 if parents else torch.full((2**depth,), -1))
+            pairs = pairs[:, ~far]
+        near = pairs
+        if depth < last:
+            along = placed.gather(1, (high - low).argmax(1)[box, None]).flatten().argsort(stable=True)
+            order = order[along[box[along].argsort(stable=True)]]
+
+    width = int(ends.diff().max())
+    leaf_points = order[torch.minimum(ends[:-1, None] + torch.arange(width), ends[1:, None] - 1)]
+    slot = box * width + torch.arange(count) - ends[box]
+    return assemble(
+        parents,
+        leaf_points,
+        slot[order.argsort()],
+        edge_index=torch.cat(edges, 1),
+        admissible=torch.cat(admissible),
+        near_index=near,
+        points=points,
+        arguments={"leaf": leaf, "eta": float(eta)},
+    ).to(pos.device)
+
+
+def _check(pos: Tensor, leaf: int, eta: float) -> Tensor:
+    if pos.dim() != 2 or not 1 <= pos.size(1) <= 3 or pos.size(0) == 0 or pos.is_complex():
+        raise ValueError(f"pos must be real [points ≥ 1, 1 to 3], got {list(pos.shape)} of {pos.dtype}")
+    if len(pos) > MAX_POINTS:
+        raise ValueError(f"pos has {len(pos)} points, more than the limit of {MAX_POINTS}")
+    if leaf < 2:
+        raise ValueError(f"leaf must be at least 2, not {leaf}")
+    if not 0 < eta < math.inf:
+        raise ValueError(f"eta must be positive and finite, not {eta}")
+    points = pos.detach().to("cpu", torch.float64, copy=True)
+    if len(bad := (~points.isfinite()).any(1).nonzero()):
+        raise ValueError(f"pos must be finite, but point {int(bad[0])} is {points[int(bad[0])].tolist()}")
+    return points
+
+
+def _children(pairs: Tensor) -> Tensor:
+    if 4 * pairs.size(1) > MAX_EDGES:
+        raise ValueError(f"a level has more than the limit of {MAX_EDGES} edges: enlarge leaf or eta")
+    return (2 * pairs[:, :, None] + torch.tensor([[[0, 1, 0, 1]], [[0, 0, 1, 1]]])).flatten(1)
+
+
+def _is_admissible(low: Tensor, high: Tensor, pairs: Tensor, eta: float) -> Tensor:
+    """The smaller diameter keeps a sparse box from being near every leaf of a dense cluster beside it."""
+    source, target = pairs
+    gap = torch.maximum(low[source] - high[target], low[target] - high[source]).clamp(min=0)
+    diameter = _squared_length(high - low)[pairs].amin(0)
+    return (diameter <= eta * eta * _squared_length(gap)) & (source != target)
+
+
+def _squared_length(vectors: Tensor) -> Tensor:
+    """Summed in a fixed order, so that ties on a lattice fall the same way on every machine."""
+    first, *others = (vectors * vectors).unbind(1)
+    return sum(others, first)

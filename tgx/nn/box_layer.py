@@ -1,0 +1,130 @@
+"""What the stages of the multiscale network share: a matrix on each edge of a fixed graph."""
+
+import copy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tgx._ops.block_product import block_product
+from tgx._ops.block_rows import BlockRows, packed_rows, sliding_rows
+from tgx._ops.dispatch import choose_path, needs_plain_torch
+from tgx.graph.box_tree import BoxTree
+from tgx.nn.fused import FusedMessagePassing, check_positive_sizes
+
+
+class Links(NamedTuple):
+    """A layer's edges, and which of them share parameters. Every source and every target has an edge."""
+
+    edge_index: Tensor
+    kind: Tensor  # [edges]: the edge's matrix
+    bias_kind: Tensor  # [targets, terms]: the biases that a target adds up
+    owner: Tensor  # [edges]: the box, or with shared weights the level, whose linear map the edge is part of
+    rows: BlockRows
+    transpose: BlockRows
+
+
+def link(
+    edge_index: Tensor,
+    kind: Tensor,
+    bias_kind: Tensor,
+    owner: Tensor,
+    stencil: tuple[Tensor, Tensor] | None = None,
+) -> Links:
+    """Lay the edges out for the kernels. On a grid, ``stencil`` is their offsets and the nodes' cells."""
+    if stencil is None:
+        plans = packed_rows(edge_index, kind), packed_rows(edge_index.flip(0), kind)
+    else:
+        offset, cell = stencil
+        plans = (
+            sliding_rows(edge_index, kind, offset, cell),
+            sliding_rows(edge_index.flip(0), kind, -offset, cell),
+        )
+    return Links(edge_index, kind, bias_kind, owner, *plans)
+
+
+def number_kinds(level: Tensor, place: Tensor, shared: bool) -> Tensor:
+    """Give each edge a matrix of its own, or one for each level and place."""
+    if not shared:
+        return torch.arange(len(level))
+    return (level * (place.max() + 1) + place).unique(return_inverse=True)[1]
+
+
+def check_tree(tree: BoxTree, shared: bool | None) -> tuple[BoxTree, bool]:
+    """A copy of the tree on the CPU, and whether weights are shared: by default, on a grid."""
+    if not isinstance(tree, BoxTree):
+        raise TypeError(f"tree must come from periodic_grid or cluster_tree, got {type(tree).__name__}")
+    if shared and tree.boundary is None:
+        raise ValueError("the boxes of a cluster tree are all different, so they cannot share weights")
+    return copy.copy(tree).cpu(), tree.boundary is not None if shared is None else shared
+
+
+class BoxLayer(FusedMessagePassing):
+    """y_i = Σ_{j → i} W_kind(j → i) x_j + b_i. ``weight`` is ``[kinds, out_channels, in_channels]``."""
+
+    edge_index: Tensor
+    kind: Tensor
+    bias_kind: Tensor
+    owner: Tensor
+    bias: torch.nn.Parameter | None
+
+    def __init__(self, links: Links, in_channels: int, out_channels: int, bias: bool) -> None:
+        super().__init__(aggr="add", node_dim=-2)
+        check_positive_sizes(in_channels=in_channels, out_channels=out_channels)
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.num_sources, self.num_targets = links.transpose.num_targets, links.rows.num_targets
+        structure = dict(zip(Links._fields[:4], links[:4], strict=True))
+        for side in "rows", "transpose":
+            structure |= {f"{side}_{name}": value for name, value in getattr(links, side)._asdict().items()}
+        for name, value in structure.items():
+            self.register_buffer(name, value, persistent=False)
+        self.weight = torch.nn.Parameter(torch.empty(int(links.kind.max()) + 1, out_channels, in_channels))
+        biases = torch.empty(int(links.bias_kind.max()) + 1, out_channels)
+        self.register_parameter("bias", torch.nn.Parameter(biases) if bias else None)
+        BoxLayer.reset_parameters(self)
+
+    def reset_parameters(self) -> None:
+        """Weights that keep the variance of a target's inputs, and zero biases."""
+        super().reset_parameters()
+        target = self.edge_index[1]
+        degree = self.kind.new_zeros(len(self.weight))
+        degree.scatter_reduce_(0, self.kind, target.bincount()[target], "amax")
+        bound = (3 / (self.in_channels * degree)).sqrt()
+        with torch.no_grad():
+            self.weight.uniform_(-1, 1).mul_(bound.to(self.weight)[:, None, None])
+            if self.bias is not None:
+                self.bias.zero_()
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_nodes(x, self.num_sources, self.weight.size(2))
+        if self._needs_edges(BoxLayer) or needs_plain_torch() or choose_path(x.device) == "reference":
+            y = self.propagate(self.edge_index, x=(x, None), size=(self.num_sources, self.num_targets))
+        elif x.dim() == 3:
+            y = block_product(self._plan("rows"), self._plan("transpose"), x, self.weight)
+        else:
+            y = block_product(
+                self._plan("rows"), self._plan("transpose"), x[None].flatten(0, -3), self.weight
+            )
+            y = y.reshape(*x.shape[:-2], *y.shape[1:])
+        if self.bias is None:
+            return y
+        bias = self.bias.index_select(0, self.bias_kind.flatten())
+        if self.bias_kind.size(1) > 1:
+            bias = bias.unflatten(0, self.bias_kind.shape).sum(1)
+        return y + bias.to(y.dtype)
+
+    def message(self, x_j: Tensor) -> Tensor:
+        return torch.einsum("eoi,...ei->...eo", self.weight[self.kind].to(x_j.dtype), x_j).to(x_j.dtype)
+
+    def _plan(self, side: str) -> BlockRows:
+        return BlockRows(*(self._buffers[f"{side}_{name}"] for name in BlockRows._fields))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels})"
+
+
+def check_nodes(x: Tensor, nodes: int, channels: int) -> None:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"x must be a tensor, got {type(x).__name__}")
+    if x.shape[-2:] != (nodes, channels) or not x.is_floating_point():
+        raise ValueError(f"x must be [..., {nodes}, {channels}] floats, got {list(x.shape)} of {x.dtype}")

@@ -1,0 +1,56 @@
+import torch
+from torch import Tensor
+
+from tgx.graph.box_tree import BoxTree
+from tgx.nn.box_layer import BoxLayer, check_nodes, check_tree
+from tgx.nn.folding import Folding
+from tgx.nn.fused import check_positive_sizes
+from tgx.nn.transfers import transfers
+
+
+class BoxPool(BoxLayer):
+    """Restriction: pool the points into the boxes of all levels, y_I = V_Iᵀ x[points of I] + b_I.
+
+    Args:
+        tree: From ``periodic_grid`` or ``cluster_tree``.
+        in_channels: A point's width.
+        out_channels: A box's width, the rank.
+        shared: One V for each level, or one for each box. By default, shared on a grid.
+        nested: Pool the points into the leaves alone, and every other box from its children (H²).
+        bias: Learn b.
+
+    Shapes:
+        ``[..., points, in_channels]`` → ``[..., boxes, out_channels]``. A grid's points go row by row.
+
+    >>> from tgx.graph import periodic_grid
+    >>> BoxPool(periodic_grid((320,), leaf=5), 1, 6)(torch.ones(200, 320, 1)).shape
+    torch.Size([200, 124, 6])
+    """
+
+    def __init__(
+        self,
+        tree: BoxTree,
+        in_channels: int,
+        out_channels: int,
+        *,
+        shared: bool | None = None,
+        nested: bool = False,
+        bias: bool = True,
+    ) -> None:
+        check_positive_sizes(in_channels=in_channels)
+        tree, shared = check_tree(tree, shared)
+        with torch.device("cpu"):
+            from_points, *upwards = (transfer.up(shared) for transfer in transfers(tree, nested))
+        super().__init__(from_points, tree.leaf_points.size(1) * in_channels, out_channels, bias)
+        self.in_channels = in_channels
+        self.folding = Folding(tree)
+        self.up = torch.nn.ModuleList(BoxLayer(links, out_channels, out_channels, bias) for links in upwards)
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_nodes(x, self.folding.num_points, self.in_channels)
+        levels = [super().forward(self.folding.fold(x))]
+        for layer in self.up:
+            levels.insert(0, layer(levels[0]))
+        if len(levels) == 1:
+            return levels[0]
+        return torch.cat([level.movedim((-2, -1), (0, 1)) for level in levels]).movedim((0, 1), (-2, -1))
