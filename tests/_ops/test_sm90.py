@@ -20,6 +20,7 @@ import pytest
 import torch
 
 from tgx._ops import triton as kernel_package
+from tgx._ops.block_rows import packed_rows
 from tgx._ops.csr import Csr
 from tgx._ops.edge_weights import Gradients, Kernels
 from tgx._ops.patches import Neighbours
@@ -87,7 +88,38 @@ def launch_patches_at_other_sizes():
         run_patches(32 + 77 * k, 64 + 52 * k, torch.float32, torch.int32, 1 + 5 * k, degrees)
 
 
-LAUNCHERS = [launch_steps, launch_steps_at_other_sizes, launch_patches, launch_patches_at_other_sizes]
+def run_blocks(channels, batch, dtype, degrees=(1000, 1)):
+    from tgx._ops.triton import blocks
+
+    target = torch.repeat_interleave(torch.tensor(degrees))
+    rows = packed_rows(torch.stack([target, target]), torch.arange(len(target)))
+    weight = torch.ones(len(target), channels, channels, dtype=dtype)
+    x = weight.new_ones(len(degrees), channels, batch)
+    blocks.product(rows, weight, x)
+    blocks.adjoint(rows, weight, x, x, True, True)
+
+
+def launch_blocks():
+    """Every tile, then the largest with no vector loads, and in float64."""
+    for channels in 6, 12, 25:
+        run_blocks(channels, 200, torch.float32)
+    run_blocks(25, 33, torch.float32)
+    run_blocks(25, 200, torch.float64)
+
+
+def launch_blocks_at_other_sizes():
+    for channels, batch, degrees in (1, 4, [1]), (16, 64, [16] * 16), (70, 1, [3] * 101):
+        run_blocks(channels, batch, torch.float32, degrees)
+
+
+LAUNCHERS = [
+    launch_steps,
+    launch_steps_at_other_sizes,
+    launch_patches,
+    launch_patches_at_other_sizes,
+    launch_blocks,
+    launch_blocks_at_other_sizes,
+]
 
 
 def describe(kernel, launcher):
