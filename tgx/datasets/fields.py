@@ -1,0 +1,232 @@
+"""A user's fields, from arrays or from an ``.npy``, ``.npz`` or ``.pt`` file. Nothing is ever unpickled."""
+
+import math
+import os
+import pickle
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+from zipfile import ZipFile
+
+import numpy as np
+import torch
+from numpy.lib import format as npy
+from torch import Tensor
+
+from tgx.datasets.limits import check_limit
+
+SHORTEST_GRID_AXIS = 8  # a shorter axis is taken for channels, unless ``dim`` says otherwise
+
+
+class Pairs(NamedTuple):
+    """``x`` and ``y`` in float32, each ``[samples, channels, *field]``, and whether ``y`` came that way."""
+
+    x: Tensor
+    y: Tensor
+    pos: Tensor | None
+    channel_axis: bool
+
+
+def read_pairs(source: str | os.PathLike[str] | Sequence[Any], dim: int | None = None) -> Pairs:
+    """Check training data: a file with ``x``, ``y`` and perhaps ``pos``, or a tuple of those arrays."""
+    if isinstance(source, str | os.PathLike):
+        with _naming(source):
+            arrays = _read(Path(source), ["x", "y"], ["pos"])
+            return _pairs(arrays["x"], arrays["y"], arrays.get("pos"), dim)
+    if not isinstance(source, tuple | list) or len(source) not in (2, 3):
+        raise TypeError("data must be a path, (x, y) or (x, y, pos)")
+    return _pairs(source[0], source[1], source[2] if len(source) == 3 else None, dim)
+
+
+def read_inputs(source: Any, channels: int, field: tuple[int, ...], double: bool) -> tuple[Tensor, bool]:
+    """Check a model's input, an array or a file. Give it as a batch, and whether it was a single field."""
+    if isinstance(source, str | os.PathLike):
+        with _naming(source):
+            return read_inputs(_read(Path(source), ["x"], [])["x"], channels, field, double)
+    x = _array(source, "x")
+    one = (channels, *field) if channels > 1 else field
+    single = x.shape == one
+    if not single and x.shape[1:] not in (one, (channels, *field)):
+        hint = "; put the channels before the points" if x.shape[-len(field) - 1 : -1] == field else ""
+        sizes = ", ".join(map(str, one))
+        raise ValueError(
+            f"x has the shape {list(x.shape)}, but the model takes [samples, {sizes}] or [{sizes}]{hint}"
+        )
+    return _finite(x[None] if single else x, "x", np.float64 if double else np.float32), single
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        named = str(error).startswith(f"{Path(path)} is too large")
+        raise ValueError(str(error) if named else f"{path}: {error}") from None
+    except MemoryError:
+        raise ValueError(f"{path} does not fit in memory") from None
+
+
+@contextmanager
+def _report_damage(suffix: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except pickle.UnpicklingError:
+        raise ValueError(
+            "it is damaged, or holds objects other than tensors, which are never loaded"
+        ) from None
+    except Exception as error:  # zipfile, zlib, numpy and torch each raise kinds of their own
+        cause = str(error).partition("\n")[0][:80] or type(error).__name__
+        raise ValueError(f"it is damaged or not a {suffix} file ({cause})") from error
+
+
+def _read(path: Path, needed: list[str], optional: list[str]) -> dict[str, Any]:
+    suffix = path.suffix.lower()
+    kinds = [".npy"] * (needed == ["x"]) + [".npz", ".pt"]
+    with path.expanduser().open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        check_limit(path, size, "bytes")
+        if suffix not in kinds:
+            raise ValueError(f"expected a {' or '.join(kinds)} file with {' and '.join(needed)}")
+        if suffix == ".npy":
+            return {"x": _read_npy(path, file, size, "x")}
+        if suffix == ".pt":
+            with _report_damage(suffix):
+                stored = torch.load(file, map_location="cpu", weights_only=True)
+            if isinstance(stored, Tensor) and needed == ["x"]:
+                stored = {"x": stored}
+            if not isinstance(stored, dict):
+                raise ValueError(
+                    f"it holds a {type(stored).__name__}, not a dict with {' and '.join(needed)}"
+                )
+            arrays = {key: stored[key] for key in _find_keys(list(stored), needed, optional)}
+            for value in arrays.values():  # an expanded tensor is far larger than its file
+                check_limit(path, value.numel() if isinstance(value, Tensor) else 0, "values in one array")
+            return arrays
+        with _report_damage(suffix):
+            archive = ZipFile(file)
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        arrays = {}
+        for key in _find_keys(list(members), needed, optional):
+            with _report_damage(suffix):
+                member = archive.open(members[key])
+            with member:
+                arrays[key] = _read_npy(path, member, members[key].file_size, key)
+        return arrays
+
+
+def _find_keys(stored: list[Any], needed: list[str], optional: list[str]) -> list[str]:
+    if missing := [key for key in needed if key not in stored]:
+        held = ", ".join(str(key)[:30] for key in stored[:12]) or "no arrays"
+        raise ValueError(f"no array is named {' or '.join(missing)}; it holds {held}")
+    return [key for key in needed + optional if key in stored]
+
+
+def _read_npy(path: Path, file: IO[bytes], size: int, key: str) -> np.ndarray:
+    """Allocate nothing until the header has passed."""
+    with _report_damage(path.suffix):
+        old = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    _check_dtype(dtype, key)
+    check_limit(path, math.prod(shape), "values in one array")
+    check_limit(path, math.prod(shape) * dtype.itemsize, "bytes")
+    if math.prod(shape) * dtype.itemsize > size:
+        raise ValueError(f"it is damaged: {key} claims the shape {list(shape)} but holds less data")
+    with _report_damage(path.suffix):
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
+
+
+def _check_dtype(dtype: np.dtype, name: str) -> None:
+    if dtype.hasobject:
+        raise ValueError(f"{name} holds objects, which are never loaded; save a plain array of numbers")
+    if dtype.kind not in "biuf":
+        hint = "; make the real and imaginary parts two channels" if dtype.kind == "c" else ""
+        raise ValueError(f"{name} must hold real numbers, not {dtype}{hint}")
+
+
+def _array(values: Any, name: str) -> np.ndarray:
+    if isinstance(values, Tensor):
+        if values.layout != torch.strided or values.is_nested or values.is_quantized or values.is_meta:
+            raise ValueError(f"{name} must be a plain dense tensor")
+        if values.is_floating_point() and values.dtype != torch.float64:
+            values = values.float()  # numpy has no bfloat16
+        values = values.numpy(force=True)
+    if not isinstance(values, np.ndarray):
+        raise ValueError(f"{name} must be an array or a tensor, not a {type(values).__name__}")
+    _check_dtype(values.dtype, name)
+    if not values.size:
+        raise ValueError(f"{name} is empty: its shape is {list(values.shape)}")
+    return values
+
+
+def _finite(values: np.ndarray, name: str, dtype: type, item: str = "sample") -> Tensor:
+    with np.errstate(over="ignore"):
+        result: np.ndarray = np.array(values, dtype=dtype, order="C")
+    bad = np.flatnonzero(~np.isfinite(result).reshape(len(result), -1).all(1))
+    if len(bad):
+        what = "values too large for float32" if np.isfinite(values[bad]).all() else "NaN or infinite values"
+        listed = ", ".join(map(str, bad[:5])) + (f" and {len(bad) - 5} more" if len(bad) > 5 else "")
+        raise ValueError(f"{name} has {what} in {item}{'s' * (len(bad) > 1)} {listed} (counting from 0)")
+    return torch.from_numpy(result)
+
+
+def _pairs(x: Any, y: Any, pos: Any, dim: int | None) -> Pairs:
+    x, y = _array(x, "x"), _array(y, "y")
+    for name, values in ("x", x), ("y", y):
+        if not 2 <= values.ndim <= 4:
+            raise ValueError(
+                f"{name} has the shape {list(values.shape)}, but must be [samples, *field] or "
+                "[samples, channels, *field], with a field of one or two axes"
+            )
+    if len(x) != len(y):
+        raise ValueError(f"x has {len(x)} samples, but y has {len(y)}")
+    if pos is None:
+        field = _grid(x.shape, y.shape, dim)
+    elif dim is not None:
+        raise ValueError("dim is for grids, but pos makes these scattered points")
+    else:
+        pos = _positions(_array(pos, "pos"), x.shape, y.shape)
+        field = (len(pos),)
+    inputs = _finite(x, "x", np.float32).view(len(x), -1, *field)
+    targets = _finite(y, "y", np.float32).view(len(y), -1, *field)
+    return Pairs(inputs, targets, pos, channel_axis=y.ndim == len(field) + 2)
+
+
+def _grid(x: tuple[int, ...], y: tuple[int, ...], dim: int | None) -> tuple[int, ...]:
+    """The trailing axes that are the grid."""
+    shapes = f"x has the shape {list(x)} and y {list(y)}"
+    guessed = dim is None
+    if dim is None:
+        alike = len(x) == len(y) == 3 and x[1] == y[1] >= SHORTEST_GRID_AXIS
+        dim = 2 if alike or 4 in (len(x), len(y)) else 1
+    if dim not in (1, 2):
+        raise ValueError(f"dim must be 1 or 2, not {dim}")
+    fits = all(len(shape) - dim in (1, 2) for shape in (x, y)) and x[-dim:] == y[-dim:]
+    if fits and not (guessed and len(x) > 2 and x[-1] < SHORTEST_GRID_AXIS <= x[-2]):
+        return x[-dim:]
+    if fits or (len(y) > 2 and x[1:] == y[1:-1]) or (len(x) > 2 and x[1:-1] in (y[1:], y[1:-1])):
+        raise ValueError(
+            f"{shapes}: the channels seem to be last. Move them with np.moveaxis(a, -1, 1)"
+            + (", or give --dim if that axis is the grid's" if fits else "")
+        )
+    raise ValueError(
+        f"{shapes}, but both must be [samples, *grid] or [samples, channels, *grid] on one {dim}D grid"
+    )
+
+
+def _positions(pos: np.ndarray, x: tuple[int, ...], y: tuple[int, ...]) -> Tensor:
+    if pos.ndim == 1:
+        pos = pos[:, None]
+    if pos.ndim != 2 or pos.shape[1] > 3:
+        raise ValueError(f"pos has the shape {list(pos.shape)}, but must be [points, d] with d from 1 to 3")
+    for name, shape in ("x", x), ("y", y):
+        if len(shape) > 3 or shape[-1] != len(pos):
+            last = len(shape) == 3 and shape[1] == len(pos)
+            raise ValueError(
+                f"pos has {len(pos)} points, so {name} must be [samples, {len(pos)}] or [samples, channels, "
+                f"{len(pos)}], not {list(shape)}" + (": the channels seem to be last" if last else "")
+            )
+    return _finite(pos, "pos", np.float64, "point")  # map coordinates need more digits than float32 has
