@@ -1,6 +1,7 @@
 """Figures. They need no display, and leave pyplot's state alone."""
 
+from tgx.plot.comparison import fields
 from tgx.plot.gaussians import kernels
 from tgx.plot.response import responses
 
-__all__ = ["kernels", "responses"]
+__all__ = ["fields", "kernels", "responses"]
