@@ -41,7 +41,9 @@ class Classify(Command):
     """Write every node's predicted class to this CSV file."""
     plot: Path | None = None
     """Draw bernnet's response or monet's kernels in this .png, .pdf or .svg file."""
-    settings: tyro.conf.OmitArgPrefixes[Settings] = field(default_factory=Settings)
+    settings: tyro.conf.OmitArgPrefixes[tyro.conf.FlagCreatePairsOff[Settings]] = field(
+        default_factory=Settings
+    )
 
     def run(self) -> Report:
         self._check_flags()

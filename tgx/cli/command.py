@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import tyro
+
 
 class Report(NamedTuple):
     """A job's result, for people and for ``--json``."""
@@ -17,7 +19,7 @@ class Command:
     """cpu, cuda or cuda:N. By default CUDA, where present."""
     seed: int = 0
     """Fixes everything that is random."""
-    json: bool = False
+    json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON object instead of text."""
 
     def run(self) -> Report:

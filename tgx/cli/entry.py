@@ -12,8 +12,9 @@ import tyro
 from tgx.cli.classify import Classify
 from tgx.cli.command import Command
 from tgx.cli.demo import Demo
+from tgx.cli.operator import Operator
 
-COMMANDS: dict[str, Any] = {"demo": Demo, "classify": Classify}
+COMMANDS: dict[str, Any] = {"demo": Demo, "classify": Classify, "operator": Operator}
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "size calculation overflowed")  # torch's words
 
 
@@ -25,7 +26,7 @@ def main(args: Sequence[str] | None = None) -> int:
             prog="tgx",
             description="Fast, exact graph convolutions for PyTorch Geometric.",
             args=args,
-            config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
+            config=(tyro.conf.DisallowNone,),
         )
         with redirect_stdout(sys.stderr), warnings.catch_warnings():  # stdout is for the report alone
             warnings.filterwarnings("ignore", "Sparse (CS. tensor support|invariant checks)")
@@ -41,7 +42,7 @@ def main(args: Sequence[str] | None = None) -> int:
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in OUT_OF_MEMORY):
             raise
-        return _fail("out of memory: the graph or the model is too large for this device")
+        return _fail("out of memory: the data or the model is too large for this device")
     print(json.dumps(report.values, allow_nan=False) if command.json else "\n".join(report.lines))
     return 0
 

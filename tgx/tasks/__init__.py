@@ -6,11 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tgx.tasks.classification import classify
     from tgx.tasks.demonstration import demo
+    from tgx.tasks.operator_prediction import predict_operator
+    from tgx.tasks.operator_training import train_operator
     from tgx.tasks.prediction import predict
 
-__all__ = ["classify", "demo", "predict"]
+__all__ = ["classify", "demo", "predict", "predict_operator", "train_operator"]
 
-_MODULES = {"classify": "classification", "demo": "demonstration", "predict": "prediction"}
+_MODULES = {
+    "classify": "classification",
+    "demo": "demonstration",
+    "predict": "prediction",
+    "predict_operator": "operator_prediction",
+    "train_operator": "operator_training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -33,6 +34,10 @@ def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath] =
 def check_plot(path: StrPath | None, model: type) -> None:
     if path is not None and not (hasattr(model, "response") or issubclass(model, MoNet)):
         raise ValueError(f"cannot plot {model.__name__}: it has no single learned filter")
+    check_figure(path)
+
+
+def check_figure(path: StrPath | None) -> None:
     if path is not None and Path(path).suffix.lower() not in FIGURE_SUFFIXES:
         raise ValueError(f"cannot write {path}: a figure's name ends in one of {', '.join(FIGURE_SUFFIXES)}")
 
@@ -62,6 +67,21 @@ def _write_kernels(path: StrPath, model: MoNet, title: str) -> None:
         kernels(layer, ax=figure.add_subplot(1, 2, number, title=f"layer {number}"))
     figure.suptitle(title, parse_math=False)
     _write_figure(path, figure)
+
+
+def write_fields(path: StrPath, prediction: Tensor, truth: Tensor, pos: Tensor | None, title: str) -> None:
+    """Draw the last channel: where the channels are times, it is the hardest."""
+    from tgx.plot import fields
+
+    figure = fields(prediction[-1], truth[-1], pos=pos)
+    figure.suptitle(title + (f"; channel {len(truth) - 1} shown" if len(truth) > 1 else ""))
+    _write_figure(path, figure)
+
+
+def write_array(path: StrPath, values: Tensor) -> None:
+    content = io.BytesIO()
+    np.save(content, values.numpy())
+    write_atomically(path, content.getvalue())
 
 
 def _write_figure(path: StrPath, figure: Any) -> None:

@@ -46,6 +46,10 @@ def predict(
     device = choose_device(device)
     outputs.check_outputs([predictions, plot], [] if isinstance(model, NodeClassifier) else [model])
     network = deepcopy(model) if isinstance(model, NodeClassifier) else load(model)
+    if not isinstance(network, NodeClassifier):
+        raise ValueError(
+            f"{model} holds an {type(network).__name__}, not a node classifier: use tgx operator predict"
+        )
     outputs.check_plot(plot, type(network))
     inputs.check_graph(data)
     with torch.no_grad():

@@ -1,0 +1,114 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tgx.cli import main
+from tgx.graph import periodic_grid
+from tgx.models import GCN, MNN, load, save
+
+TRAIN = "operator train --rank 2 --depth 2 --steps 3"
+
+
+@pytest.fixture
+def tgx(tmp_path, monkeypatch, capsys):
+    """Run a command line in a folder of small fields and models."""
+
+    def run(line):
+        try:
+            status = main(line.split())
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).random((20, 16))
+    np.savez("a.npz", x=x, y=np.stack([x, x**2], 1))
+    np.savez("odd.npz", x=x[:, :15], y=x[:, :15])
+    np.savez("few.npz", x=x[:2], y=x[:2])
+    np.savez("points.npz", x=x, y=x, pos=x[:2].T)
+    np.savez("graph.npz", x=x, edge_index=[[0, 1, 2], [1, 2, 3]])
+    np.save("x.npy", x)
+    save(MNN(periodic_grid((16,), 4)), "mnn")
+    save(GCN(in_channels=16, out_channels=2), "gcn")
+    return run
+
+
+def test_train_then_predict(tgx):
+    status, out, err = tgx(f"{TRAIN} --data a.npz --out m --boundary zero --nested --plot a.svg --json")
+    report = json.loads(out)
+    assert (status, err) == (0, "")
+    assert report["relative_error"] > 0
+    assert report["parameters"] == sum(each.numel() for each in load("m").parameters())
+    assert (report["steps"], report["settings"]["nested"], load("m").tree.boundary) == (3, True, "zero")
+    assert "prediction" in Path("a.svg").read_text()
+
+    status, out, _ = tgx("operator predict m x.npy --out y.npy --json")
+    assert (status, json.loads(out)["shape"]) == (0, [20, 2, 16])
+    assert tgx("operator predict m a.npz --out z.npy")[0] == 0
+    assert np.array_equal(np.load("y.npy"), np.load("z.npy"))
+
+
+@pytest.mark.parametrize(("flag", "augment"), [("", True), ("--no-augment", False), ("--points 50", False)])
+def test_a_built_in_problem(tgx, flag, augment):
+    status, out, _ = tgx(f"{TRAIN} --problem nlse1d --samples 6 --root cache {flag} --json")
+    assert (status, json.loads(out)["settings"]["augment"]) == (0, augment)
+    assert any(Path("cache").iterdir())
+
+
+def test_minutes_with_progress_on_a_terminal(tgx, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    status, out, err = tgx("operator train --data points.npz --minutes 0.005 --rank 2 --leaf 4")
+    assert status == 0
+    assert "Relative error" in out
+    assert "%|" in err
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("operator", "train"),
+        (TRAIN, "--problem"),
+        (f"{TRAIN} --problem heat", "heat"),
+        (f"{TRAIN} --problem ks1d --data a.npz", "either"),
+        (f"{TRAIN} --problem ks1d --dim 2", "own grid"),
+        (f"{TRAIN} --problem ks1d --points 9 --augment", "needs a grid"),
+        (f"{TRAIN} --data absent.npz", "absent.npz"),
+        (f"{TRAIN} --data x.npy", ".npz or .pt"),
+        (f"{TRAIN} --data odd.npz", "15"),
+        (f"{TRAIN} --data few.npz", "at least 3"),
+        (f"{TRAIN} --data a.npz --leaf 3", "leaf"),
+        (f"{TRAIN} --data a.npz --minutes 1", "not both"),
+        (f"{TRAIN} --data a.npz --samples 5", "generated"),
+        (f"{TRAIN} --data a.npz --points 17", "grid of 16"),
+        (f"{TRAIN} --data a.npz --lr nan", "lr must"),
+        (f"{TRAIN} --data a.npz --out a.npz", "one of the inputs"),
+        (f"{TRAIN} --data points.npz --augment", "needs a grid"),
+        (f"{TRAIN} --data points.npz --boundary zero", "needs a grid"),
+        ("operator predict mnn x.npy", "--out"),
+        ("operator predict mnn x.npy --out x.npy", "one of the inputs"),
+        ("operator predict mnn x.npy --out y.csv", ".npy"),
+        ("operator predict mnn odd.npz --out y.npy", "[samples, 16]"),
+        ("operator predict x.npy mnn --out y.npy", "not a tgx model"),
+        ("operator predict gcn x.npy --out y.npy", "gcn holds a GCN"),
+        ("classify --graph graph.npz --load mnn", "mnn holds an MNN"),
+    ],
+)
+def test_a_mistake_gets_a_short_message(tgx, line, cause):
+    status, out, err = tgx(line)
+    assert status != 0
+    assert out == ""
+    assert cause in err
+    assert len(err.splitlines()) < 20
+
+
+@pytest.mark.parametrize(("flags", "status"), [("--help", 0), ("--problem ks1d --rank 0", 1)])
+def test_help_and_bad_values_need_no_torch(flags, status):
+    command = [sys.executable, "-X", "importtime", "-m", "tgx", "operator", "train", *flags.split()]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == status
+    assert " torch\n" not in result.stderr
+    assert "Traceback" not in result.stderr

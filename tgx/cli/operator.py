@@ -1,0 +1,90 @@
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tyro
+
+from tgx import tasks
+from tgx.cli.command import Command, Report
+from tgx.tasks.operator_settings import Boundary, OperatorSettings, Problem, Recipe, check_budget
+
+
+@dataclass(frozen=True, kw_only=True)
+class Train(Command):
+    """Train a multiscale network on a built-in problem or on your own pairs of fields."""
+
+    problem: Problem | None = None
+    """A Schrödinger ground state or a Kohn-Sham density, from its potential."""
+    data: Path | None = None
+    """Your own fields: an .npz or .pt with x and y, and with pos for scattered points."""
+    out: Path | None = None
+    """Write the model here."""
+    minutes: float | None = None
+    """The training time. By default 10."""
+    steps: int | None = None
+    """Train for this many steps instead, so that the run can be repeated."""
+    recipe: Recipe = "tuned"
+    """Where the settings that you leave out come from."""
+    boundary: Boundary | None = None
+    """What lies beyond the grid. By default periodic."""
+    dim: Literal[1, 2] | None = None
+    """How many trailing axes of --data are the grid. By default the shapes decide."""
+    points: int | None = None
+    """Keep this many random points of the grid, and treat them as scattered."""
+    samples: int | None = None
+    """How many to generate of --problem. By default 20000 in 1D and 4000 in 2D."""
+    root: Path = Path("data")
+    """The folder that generated samples are kept in."""
+    plot: Path | None = None
+    """Draw a test prediction beside the truth in this .png, .pdf or .svg file."""
+    settings: tyro.conf.OmitArgPrefixes[OperatorSettings] = field(default_factory=OperatorSettings)
+
+    def run(self) -> Report:
+        if (self.problem is None) == (self.data is None):
+            raise ValueError("give either --problem NAME or --data FILE")
+        check_budget(self.minutes, self.steps)
+        self.settings.check()
+        options = {name: value for name, value in vars(self).items() if name not in ("json", "settings")}
+        result = tasks.train_operator(**options, **self.settings.given())
+        lines = [
+            f"MNN with {result.parameters:,} parameters, {result.steps:,} steps in {result.seconds:.1f} s",
+            f"Relative error {result.relative_error:.2e} on the test samples "
+            f"({result.validation_error:.2e} on the validation samples)",
+            f"Wrote the model to {self.out}" if self.out else "The model was not kept: add --out FILE",
+        ]
+        if self.plot is not None:
+            lines.append(f"Wrote the plot to {self.plot}")
+        values = {name: value for name, value in vars(result).items() if name != "model"}
+        return Report(lines, {"problem": self.problem, "recipe": self.recipe, "seed": self.seed, **values})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predict(Command):
+    """Apply a trained network to raw fields."""
+
+    model: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="MODEL")]
+    """A file from tgx operator train."""
+    input: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="INPUT")]
+    """A batch or a single field: an .npy, or an .npz or .pt with x."""
+    out: Path
+    """Write the output fields to this .npy file."""
+
+    def run(self) -> Report:
+        shape = list(tasks.predict_operator(self.model, self.input, out=self.out, device=self.device).shape)
+        return Report(
+            [f"Wrote an array of shape {shape} to {self.out}"], {"out": str(self.out), "shape": shape}
+        )
+
+
+@dataclass(frozen=True)
+class Operator:
+    """Learn a map from fields to fields, such as a PDE's solution operator, or apply a learned one."""
+
+    command: Annotated[tyro.conf.OmitSubcommandPrefixes[Train | Predict], tyro.conf.arg(name="")]
+
+    @property
+    def json(self) -> bool:
+        return self.command.json
+
+    def run(self) -> Report:
+        return self.command.run()
