@@ -200,6 +200,12 @@ def test_aligned_rows_are_loaded_in_vectors(variants):
         assert f"ld.global.v{variant['constants']['VECTOR']}." in variant["ptx"], label(variant)
 
 
+def test_block_products_keep_full_precision(variants):
+    for variant in variants:
+        if variant["launcher"] == "launch_blocks":
+            assert ".tf32" not in variant["ptx"], label(variant)
+
+
 def test_other_sizes_compile_nothing_new(variants):
     assert [label(v) for v in variants if v["launcher"].endswith("at_other_sizes")] == []
 

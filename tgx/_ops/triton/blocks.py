@@ -23,7 +23,7 @@ _LONGEST_RUN = 32
 _MIN_DEPTH = 16  # of the axis that a tl.dot sums over
 _LOAD_BYTES = 16  # the most that a thread loads at once
 # Left to itself, ptxas spills a few registers to fit one more program.
-_OPTIONS = {"num_warps": 2} | ({} if torch.version.hip else {"maxnreg": 255})
+_OPTIONS = {"num_warps": 2, "enable_fp_fusion": True} | ({} if torch.version.hip else {"maxnreg": 255})
 
 
 class Tile(NamedTuple):
