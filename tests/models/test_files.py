@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,9 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from tgx.models import BernNet, load, save
+from tests.box_oracles import with_biases
+from tgx.graph import cluster_tree, periodic_grid
+from tgx.models import MNN, BernNet, load, save
 from tgx.models.registry import MODELS
 
 VERSION_1 = Path(__file__).with_name("version1")
@@ -21,11 +24,13 @@ def path(tmp_path):
     return tmp_path / "model.safetensors"
 
 
-def rewrite(path, arguments=None, **changes):
+def rewrite(path, arguments=None, tree=None, **changes):
     with safe_open(path, "pt") as file:
         metadata = file.metadata()
     config = json.loads(metadata["config"])
     config["arguments"] |= arguments or {}
+    if tree:
+        config["tree"] |= tree
     tensors = {key: value.clone() for key, value in load_file(path).items()}
     save_file(tensors, path, metadata | {"config": json.dumps(config)} | changes)
 
@@ -118,3 +123,98 @@ def test_a_failed_write_keeps_the_old_file(path, monkeypatch):
 def test_permissions_are_those_of_any_new_file(path):
     path.with_name("plain").touch()
     assert path.stat().st_mode == path.with_name("plain").stat().st_mode
+
+
+TREES = {
+    "line": lambda: periodic_grid((16,), 2),
+    "rectangle": lambda: periodic_grid((4, 16), (1, 2), boundary="zero"),
+    "points": lambda: cluster_tree(torch.rand(29, 2), 4, eta=0.7),
+    "ties": lambda: cluster_tree(torch.randint(4, (37, 3)) / 10, 3),
+}
+
+
+@pytest.mark.parametrize(
+    ("tree", "options", "dtype", "channel_axis"),
+    [
+        ("line", {"bias": False, "act": None}, torch.float32, None),
+        ("line", {"sharing": "local"}, torch.bfloat16, True),
+        ("rectangle", {"sharing": "mixed", "nested": True, "in_channels": 2}, torch.float64, False),
+        ("points", {"act": "gelu", "in_channels": 2, "out_channels": 3}, torch.float32, True),
+        ("ties", {"nested": True}, torch.float16, None),
+    ],
+)
+def test_multiscale_round_trip(path, tree, options, dtype, channel_axis):
+    model = with_biases(MNN(TREES[tree](), 3, 2, **options))
+    model.set_normalization(
+        *(0.5 + torch.rand(2, model.in_channels)), *(0.5 + torch.rand(2, model.out_channels))
+    )
+    model.to(dtype).channel_axis = channel_axis
+    save(model, path)
+    random_state = torch.get_rng_state()
+    loaded = load(path)
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert loaded.channel_axis is channel_axis
+    assert all(parameter.requires_grad for parameter in loaded.parameters())
+    v = torch.randn(2, model.in_channels, *model.tree.field_shape).to(dtype)
+    torch.testing.assert_close(loaded(v), model(v), atol=0, rtol=0)
+
+
+def test_a_compressed_matrix_round_trips(path):
+    A = torch.randn(29, 29).double()
+    save(MNN.from_matrix(A, TREES["points"](), 8), path)
+    torch.testing.assert_close(load(path)(torch.eye(29).double()), A.T)
+
+
+@pytest.mark.parametrize("name", ["mnn_grid", "mnn_nested_grid", "mnn_points"])
+def test_version_1_multiscale_files_keep_their_outputs(name):
+    model = load(VERSION_1 / f"{name}.safetensors")
+    expected = torch.tensor(json.loads((VERSION_1 / "mnn_outputs.json").read_text())[name])
+    v = torch.arange(model.in_channels * len(model.tree.point_slot)).square().sin()
+    torch.testing.assert_close(model(v.view(1, -1, *model.tree.field_shape)), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("tree", "changes", "message"),
+    [
+        ("line", {"arguments": {"rank": 10**6}}, "shape"),
+        ("line", {"arguments": {"rank": 10**30}}, "damaged"),
+        ("line", {"arguments": {"depth": 10**9}}, "depth"),
+        ("line", {"arguments": {"depth": 3}}, "missing"),
+        ("line", {"arguments": {"act": "gelu"}}, "checksum"),
+        ("line", {"arguments": {"act": []}}, "damaged"),
+        ("line", {"arguments": {"colour": 1}}, "colour"),
+        ("line", {"tree": {"shape": [17]}}, "17 points"),
+        ("line", {"tree": {"shape": [32]}}, "shape"),
+        ("line", {"tree": {"shape": [1 << 40]}}, "limit"),
+        ("line", {"tree": {"shape": "16"}}, "damaged"),
+        ("line", {"tree": {"leaf": [0]}}, "at least 1"),
+        ("line", {"tree": {"boundary": None}}, "boundary"),
+        ("points", {"tree": {"pos": []}}, "pos"),
+        ("points", {"tree": {"pos": [[0, 1], [2]]}}, "damaged"),
+        ("points", {"tree": {"pos": [[float("nan")]]}}, "finite"),
+        ("points", {"tree": {"pos": "here"}}, "damaged"),
+        ("points", {"tree": {"leaf": 0}}, "leaf"),
+        ("points", {"tree": {"eta": -1}}, "eta"),
+        ("points", {"arguments": {"sharing": "conv"}}, "share"),
+    ],
+)
+def test_a_damaged_multiscale_configuration_is_refused(path, tree, changes, message):
+    save(MNN(TREES[tree](), 2, 2), path)
+    rewrite(path, **changes)
+    with pytest.raises(ValueError, match="is damaged") as error:
+        load(path)
+    assert re.search(message, str(error.value).removeprefix(str(path)))
+    assert "\n" not in str(error.value)
+
+
+def test_a_damaged_grid_size_is_refused_before_the_grid_is_built(path):
+    save(MNN(periodic_grid((8, 8), 1), 2, 2), path)
+    rewrite(path, tree={"shape": [64, 64]})
+    with (
+        torch.profiler.profile(
+            activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+        ) as profile,
+        pytest.raises(ValueError, match="damaged"),
+    ):
+        load(path)
+    assert max((event.cpu_memory_usage for event in profile.events()), default=0) < 1 << 20
