@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tgx._ops import blocks_cpu
+from tgx._ops import block_chunks
 from tgx._ops.block_product import block_product
 from tgx._ops.block_rows import BlockRows, packed_rows, sliding_rows
 from tgx._ops.dispatch import choose_path
@@ -125,10 +125,12 @@ def test_awkward_sizes(device, layout, sizes):
     check(make_case(device, layout, *sizes))
 
 
+@pytest.mark.parametrize("narrow", [0, 1000])
 @pytest.mark.parametrize("limit", [1, 1500])
 @pytest.mark.parametrize("layout", ["ragged", "lines", "planes"])
-def test_chunks(monkeypatch, layout, limit):
-    monkeypatch.setattr(blocks_cpu, "MAX_CHUNK_BYTES", limit)
+def test_chunks(monkeypatch, layout, limit, narrow):
+    monkeypatch.setattr(block_chunks, "MAX_CHUNK_BYTES", limit)
+    monkeypatch.setattr(block_chunks, "MAX_NARROW_BATCH", narrow)
     check(make_case("cpu", layout))
 
 
@@ -202,7 +204,7 @@ def test_second_derivatives(device, layout):
 
 def test_opcheck(device):
     case = make_case(device, "even", dtype=torch.float64)
-    inputs = case.x, case.weight, *case.plans[0], *case.plans[1]
+    inputs = case.x, case.weight, *map(list, case.plans)
     torch.library.opcheck(torch.ops.tgx.block_product, inputs)
     torch.library.opcheck(
         torch.ops.tgx.block_product_backward, (case.grad.requires_grad_(), *inputs, True, True)

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from tests.box_oracles import with_biases
 from tgx.graph import cluster_tree, periodic_grid
 from tgx.models import MNN, BernNet, load, save
+from tgx.models.files import _checksum
 from tgx.models.registry import MODELS
 
 VERSION_1 = Path(__file__).with_name("version1")
@@ -24,7 +25,7 @@ def path(tmp_path):
     return tmp_path / "model.safetensors"
 
 
-def rewrite(path, arguments=None, tree=None, **changes):
+def rewrite(path, arguments=None, tree=None, signed=True, **changes):
     with safe_open(path, "pt") as file:
         metadata = file.metadata()
     config = json.loads(metadata["config"])
@@ -32,7 +33,10 @@ def rewrite(path, arguments=None, tree=None, **changes):
     if tree:
         config["tree"] |= tree
     tensors = {key: value.clone() for key, value in load_file(path).items()}
-    save_file(tensors, path, metadata | {"config": json.dumps(config)} | changes)
+    metadata |= {"config": json.dumps(config)}
+    if signed:  # as if another program had written it
+        metadata["crc32"] = _checksum(metadata["config"], tensors)
+    save_file(tensors, path, metadata | changes)
 
 
 @pytest.mark.parametrize("cls", MODELS.values())
@@ -67,14 +71,14 @@ def test_version_1_files_keep_their_outputs(name):
         ({"model": "os.system"}, "unknown model 'os.system'"),
         ({"config": "{"}, "damaged"),
         ({"config": "[]"}, "damaged"),
-        ({"config": "{}"}, "has no 'arguments'"),
+        ({"config": "{}"}, "checksum"),
         ({"config": "[" * 100_000}, "damaged"),
         ({"arguments": {"hidden_channels": 10**12}}, "shape"),
         ({"arguments": {"in_channels": 10**30}}, "damaged"),
         ({"arguments": {"K": 10**9}}, "K"),
         ({"arguments": {"K": 10**9}, "model": "chebnet"}, "damaged"),
         ({"arguments": {"K": "ten"}}, "damaged"),
-        ({"arguments": {"dropout": 0.1}}, "checksum"),
+        ({"arguments": {"dropout": 0.1}, "signed": False}, "checksum"),
     ],
 )
 def test_bad_metadata_is_refused(path, changes, message):
@@ -180,7 +184,7 @@ def test_version_1_multiscale_files_keep_their_outputs(name):
         ("line", {"arguments": {"rank": 10**30}}, "damaged"),
         ("line", {"arguments": {"depth": 10**9}}, "depth"),
         ("line", {"arguments": {"depth": 3}}, "missing"),
-        ("line", {"arguments": {"act": "gelu"}}, "checksum"),
+        ("line", {"arguments": {"act": "gelu"}, "signed": False}, "checksum"),
         ("line", {"arguments": {"act": []}}, "damaged"),
         ("line", {"arguments": {"colour": 1}}, "colour"),
         ("line", {"tree": {"shape": [17]}}, "17 points"),
@@ -209,7 +213,7 @@ def test_a_damaged_multiscale_configuration_is_refused(path, tree, changes, mess
 
 def test_a_damaged_grid_size_is_refused_before_the_grid_is_built(path):
     save(MNN(periodic_grid((8, 8), 1), 2, 2), path)
-    rewrite(path, tree={"shape": [64, 64]})
+    rewrite(path, tree={"shape": [64, 64]}, signed=False)
     with (
         torch.profiler.profile(
             activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True

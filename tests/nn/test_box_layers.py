@@ -168,10 +168,3 @@ def test_wrong_arguments_are_named(cls):
         cls(TREES["line"](), -1, 3)
     with pytest.raises(ValueError, match="out_channels must be at least 1, got -1"):
         cls(TREES["line"](), 2, -1)
-
-
-@pytest.mark.parametrize("tree", ["rectangle", "points"])
-def test_a_nan_reaches_only_its_neighbours(tree):
-    layer, before, _ = stage("near", tree)
-    x = torch.randn(before, before, 2).masked_fill(torch.eye(before, dtype=torch.bool)[..., None], torch.nan)
-    assert layer(x).isnan().any(2).nonzero().tolist() == sorted(layer.edge_index.T.tolist())

@@ -15,14 +15,15 @@ class BlockRows(NamedTuple):
     Row i reads the ``window`` nodes from ``source[i · step]`` on, with the blocks ``kinds[group[i]]``. A kind
     equal to the number of blocks is zero padding. Target t sums the rows ``live[rowptr[t] : rowptr[t + 1]]``,
     and has at least one. On a grid ``step < window``: neighbours' windows overlap, and the rows that straddle
-    two lines are not live.
+    two lines are idle.
     """
 
     source: Tensor  # [(rows - 1) · step + window]
     kinds: Tensor  # [groups, window]
     group: Tensor  # [rows]
-    target: Tensor  # [rows], 0 where the row is not live
+    target: Tensor  # [rows], 0 where the row is idle
     live: Tensor
+    idle: Tensor
     rowptr: Tensor  # [targets + 1]
 
     @property
@@ -52,7 +53,7 @@ def packed_rows(edge_index: Tensor, kind: Tensor) -> BlockRows:
 
 
 def sliding_rows(edge_index: Tensor, kind: Tensor, offset: Tensor, cell: Tensor) -> BlockRows:
-    """For stencils on grids whose cells are numbered line by line. Along a line, windows share their reads."""
+    """For stencils on cells that are numbered line by line. Along a line, windows share their reads."""
     source, target = edge_index
     band = offset.abs().amax(0)
     widths = (2 * band + 1).tolist()
@@ -79,7 +80,10 @@ def _lay_out(
     )
     row_kinds = torch.full((rows, window), int(kind.max()) + 1).index_put_((row, place), kind)
     row_target = torch.zeros(rows, dtype=torch.long).index_put_((row,), target)
+    is_live = torch.zeros(rows, dtype=torch.bool).index_fill_(0, live, True)
+    row_kinds = row_kinds[live]
     as_bytes = row_kinds.numpy().view(f"V{8 * window}").ravel()  # far quicker than unique(dim=0)
     first, group = map(torch.from_numpy, np.unique(as_bytes, return_index=True, return_inverse=True)[1:])
     rowptr = torch.cat([live.new_zeros(1), row_target[live].bincount().cumsum(0)])
-    return BlockRows(reads, row_kinds[first], group, row_target, live, rowptr)
+    group = group[is_live.cumsum(0) - 1]  # an idle row joins the one before, to keep runs of a group whole
+    return BlockRows(reads, row_kinds[first], group, row_target, live, (~is_live).nonzero()[:, 0], rowptr)

@@ -1,68 +1,40 @@
-"""Block-sparse products on the CPU: one gather and one ``bmm``. Features are ``[nodes, channels, batch]``."""
-
-from collections.abc import Iterator
+"""Block-sparse products on the CPU. Features are ``[nodes, channels, batch]``."""
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, pad
+from torch.nn.functional import embedding_bag
 
+from tgx._ops.block_chunks import multiply, multiply_back, side_by_side, weight_gradient
 from tgx._ops.block_rows import BlockRows
-
-MAX_CHUNK_BYTES = 24 << 20  # glibc maps fresh pages for each allocation of 32 MiB or more
 
 
 def product(rows: BlockRows, weight: Tensor, x: Tensor) -> Tensor:
     """``weight`` is ``[kinds, out, in]``."""
-    matrices = _matrices(rows, weight)
-    out = x.new_empty(rows.group.size(0), weight.size(1), x.size(2))
-    for chunk, windows in _windows(rows, x, matrices):
-        torch.bmm(matrices.index_select(0, rows.group[chunk]), windows, out=out[chunk])
-    return _sum_rows(rows, out)
+    return sum_rows(rows, multiply(rows, side_by_side(rows, weight), x))
 
 
 def adjoint(
     transpose: BlockRows, weight: Tensor, x: Tensor, grad: Tensor, needs_x: bool, needs_weight: bool
 ) -> tuple[Tensor | None, Tensor | None]:
-    """The gradients of x and the weight. Both read the same windows of ``grad``."""
-    kinds, width, channels = weight.shape
-    matrices = _matrices(transpose, weight.mT)
-    grad_x = x.new_empty(transpose.group.size(0), channels, x.size(2)) if needs_x else None
-    grad_matrices = torch.zeros_like(matrices) if needs_weight else None
-    for chunk, windows in _windows(transpose, grad, matrices):
-        group = transpose.group[chunk]
-        if grad_x is not None:
-            torch.bmm(matrices.index_select(0, group), windows, out=grad_x[chunk])
-        if grad_matrices is not None:
-            grad_matrices.index_add_(
-                0, group, torch.bmm(x.index_select(0, transpose.target[chunk]), windows.mT)
-            )
-    grad_weight = None
-    if grad_matrices is not None:
-        blocks = grad_matrices.unflatten(2, (-1, width)).permute(0, 2, 3, 1).reshape(-1, width, channels)
-        grad_weight = weight.new_zeros(kinds + 1, width, channels)
-        grad_weight = grad_weight.index_add_(0, transpose.kinds.flatten(), blocks)[:kinds]
-    return None if grad_x is None else _sum_rows(transpose, grad_x), grad_weight
+    """The gradients of x and the weight."""
+    matrices = side_by_side(transpose, weight.mT)
+    total = torch.zeros_like(matrices) if needs_weight else None
+    grad_x = multiply_back(transpose, matrices, by_rows(transpose, x), grad, needs_x, total)
+    return (
+        None if grad_x is None else sum_rows(transpose, grad_x),
+        None if total is None else weight_gradient(transpose, total, weight),
+    )
 
 
-def _matrices(rows: BlockRows, weight: Tensor) -> Tensor:
-    """Each group's blocks side by side: ``[groups, out, window · in]``."""
-    blocks = pad(weight, (0, 0, 0, 0, 0, 1)).index_select(0, rows.kinds.flatten())
-    return blocks.unflatten(0, rows.kinds.shape).transpose(1, 2).flatten(2)
+def by_rows(rows: BlockRows, x: Tensor) -> Tensor:
+    """The features of each row's target, and zeros for an idle row."""
+    if rows.num_targets == rows.target.size(0):
+        return x
+    return x.index_select(0, rows.target).index_fill_(0, rows.idle, 0)
 
 
-def _windows(rows: BlockRows, x: Tensor, matrices: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """Views ``[rows, window · channels, batch]`` of gathered features, a bounded number of rows at a time."""
-    (_, channels, batch), step, window, count = x.shape, rows.step, rows.window, rows.group.size(0)
-    row_bytes = x.element_size() * max(step * channels * batch, matrices.size(1) * matrices.size(2))
-    height = max(1, MAX_CHUNK_BYTES // row_bytes)
-    for start in range(0, count, height):
-        stop = min(start + height, count)
-        read = x.index_select(0, rows.source[start * step : (stop - 1) * step + window])
-        shape, strides = (stop - start, window * channels, batch), (step * channels * batch, batch, 1)
-        yield slice(start, stop), read.as_strided(shape, strides)
-
-
-def _sum_rows(rows: BlockRows, out: Tensor) -> Tensor:
+def sum_rows(rows: BlockRows, out: Tensor) -> Tensor:
+    """Each target's total."""
     if rows.num_targets == out.size(0):
         return out
     if rows.num_targets == rows.live.size(0):

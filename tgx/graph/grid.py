@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from operator import index
+from itertools import product
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -44,7 +45,7 @@ def periodic_grid(
         edge_index, offset = _band(counts, FAR_BAND, periodic)
         edges.append(start + edge_index)
         offsets.append(offset)
-        admissible.append(_is_admissible(*cell[edge_index], offset, torch.tensor(counts), periodic))
+        admissible.append(_is_admissible(cell[edge_index], offset, torch.tensor(counts), periodic))
         start += len(cell)
     near_index, near_offset = _band(levels[-1], 1, periodic)
     leaf_points = _number(cells[-1][:, None] * torch.tensor(leaf) + _cells(leaf), shape)
@@ -70,8 +71,8 @@ def fitting_leaves(size: int) -> list[int]:
 def _check(shape: Sequence[int], leaf: int | Sequence[int], boundary: str) -> tuple[list[int], list[int]]:
     if boundary not in ("periodic", "zero"):
         raise ValueError(f"boundary must be 'periodic' or 'zero', not {boundary!r}")
-    sizes = [index(size) for size in (shape if isinstance(shape, Sequence) else [shape])]
-    sides = [index(side) for side in (leaf if isinstance(leaf, Sequence) else [leaf] * len(sizes))]
+    sizes = _whole_numbers("shape", shape)
+    sides = _whole_numbers("leaf", leaf) * (1 if np.ndim(leaf) else len(sizes))
     if len(sizes) not in (1, 2):
         raise ValueError(f"a grid has 1 or 2 axes, but shape is {tuple(sizes)}: use cluster_tree for 3")
     if len(sides) != len(sizes):
@@ -81,17 +82,34 @@ def _check(shape: Sequence[int], leaf: int | Sequence[int], boundary: str) -> tu
     if (points := math.prod(sizes)) > MAX_POINTS:
         raise ValueError(f"the grid has {points} points, more than the limit of {MAX_POINTS}")
     for size, side in zip(sizes, sides, strict=True):
-        if side not in (leaves := fitting_leaves(size)):
+        if side not in fitting_leaves(size):
             above = side << max(2, (size // side).bit_length())
             nearest = f"{above // 2} or {above}" if above > COARSEST * side else above
-            others = f"for {size} points use a leaf in {leaves}" if leaves else f"no leaf fits {size} points"
             raise ValueError(
-                f"{size} points are not 2^L times the leaf {side}, with L ≥ 2: {others}; "
+                f"{size} points are not 2^L times the leaf {side}, with L ≥ 2: {_advice(sizes, sides)}; "
                 f"with this leaf use {nearest} points"
             )
     if (count := points // math.prod(sides)) > MAX_LEAVES:
         raise ValueError(f"the grid has {count} leaves, more than the limit of {MAX_LEAVES}: enlarge leaf")
     return sizes, sides
+
+
+def _whole_numbers(name: str, value: int | Sequence[int]) -> list[int]:
+    numbers = np.atleast_1d(value).tolist()
+    if not all(type(number) is int for number in numbers):
+        raise TypeError(f"{name} must be whole numbers, not {value}")
+    return numbers
+
+
+def _advice(sizes: list[int], sides: list[int]) -> str:
+    choices = [fitting_leaves(size) for size in sizes]
+    if not all(choices):
+        return f"no leaf fits {sizes[choices.index([])]} points"
+    few_enough = math.prod(sizes) / MAX_LEAVES
+    if common := [s for s in choices[0] if s in choices[-1] and s ** len(sizes) >= few_enough]:
+        return f"for {' × '.join(map(str, sizes))} points use a leaf in {common}"
+    pairs = [pair for pair in product(*choices) if math.prod(pair) >= few_enough]
+    return f"use a leaf for each axis, such as {min(pairs, key=lambda pair: math.dist(pair, sides))}"
 
 
 def _cells(counts: Sequence[int]) -> Tensor:
@@ -111,10 +129,10 @@ def _band(counts: list[int], reach: int, periodic: bool) -> tuple[Tensor, Tensor
     return torch.stack([_number(reached[target, step] % size, counts), target]), steps[step]
 
 
-def _is_admissible(source: Tensor, target: Tensor, offset: Tensor, counts: Tensor, periodic: bool) -> Tensor:
+def _is_admissible(ends: Tensor, offset: Tensor, counts: Tensor, periodic: bool) -> Tensor:
     """The interaction list: boxes that do not touch, though their parents do."""
     apart = (offset.abs() > 1).any(1)
-    parents_gap = (source // 2 - target // 2).abs()
+    parents_gap = (ends[0] // 2 - ends[1] // 2).abs()
     if not periodic:
         return apart & (parents_gap <= 1).all(1)
     parents_touch = (parents_gap <= 1) | (parents_gap == counts // 2 - 1)

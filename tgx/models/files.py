@@ -55,9 +55,9 @@ def load(path: StrPath) -> Any:
         raise ValueError(f"{path} is damaged or is not a tgx model file ({error})") from None
     try:
         config = json.loads(metadata["config"])
-        _check_shapes(metadata["model"], config, state)
         if _checksum(metadata["config"], state) != metadata["crc32"]:
             raise ValueError("its checksum does not match")
+        _check_shapes(metadata["model"], config, state)
     except KeyError as error:
         raise ValueError(f"{path} is damaged: its metadata has no {error}") from None
     except (ValueError, TypeError, AttributeError, RuntimeError, OverflowError) as error:
@@ -81,7 +81,7 @@ def _check_format(path: StrPath, metadata: dict[str, str]) -> None:
 
 
 def _check_shapes(name: str, config: dict[str, Any], state: dict[str, Tensor]) -> None:
-    with torch.device("meta"):  # allocates nothing, whatever sizes the configuration names
+    with torch.device("meta"):  # allocates no weights, whatever sizes the configuration names
         wanted = SAVED_MODELS[name].from_config(config).state_dict()
     if odd := sorted(wanted.keys() ^ state.keys()):
         raise ValueError(f"the tensor {odd[0]} is {'missing' if odd[0] in wanted else 'unexpected'}")

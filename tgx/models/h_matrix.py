@@ -59,7 +59,7 @@ def _edges_at(box: Tensor, boxes: int) -> tuple[Tensor, ...]:
 
 
 def _basis(blocks: Tensor, rank: int) -> Tensor:
-    """The leading left singular vectors. A box with no admissible partner gets unit vectors, to train from."""
+    """The leading left singular vectors. With no admissible partner, unit vectors to train from."""
     if blocks.size(1) == 0:
         return torch.eye(len(blocks), rank, dtype=blocks.dtype)
     vectors = torch.linalg.svd(blocks, full_matrices=False).U[:, :rank]

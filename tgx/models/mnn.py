@@ -1,5 +1,6 @@
 import copy
 from itertools import pairwise
+from operator import index
 from typing import Any, Literal, Self
 
 import torch
@@ -9,6 +10,7 @@ from tgx.graph import BoxTree, cluster_tree, periodic_grid
 from tgx.models.h_matrix import compress
 from tgx.nn import BoxConv, BoxPool, BoxUnpool
 from tgx.nn.box_layer import check_tree
+from tgx.nn.box_stack import apply_stack
 from tgx.nn.folding import Folding
 from tgx.nn.fused import check_positive_sizes
 
@@ -77,7 +79,7 @@ class MNN(torch.nn.Module):
             raise ValueError(f"act must be one of {list(ACTIVATIONS)}, not {act!r}")
         self.tree, kernels = check_tree(tree, None if sharing is None else sharing != "local")
         sharing = sharing or ("conv" if kernels else "local")
-        self.arguments = {name: int(size) for name, size in sizes.items()} | {
+        self.arguments = {name: index(size) for name, size in sizes.items()} | {
             "sharing": sharing,
             "nested": bool(nested),
             "act": act,
@@ -122,11 +124,8 @@ class MNN(torch.nn.Module):
         x = (v if has_axis else v.unsqueeze(1)).flatten(2).mT
         x = (x - self.x_mean) / self.x_std
 
-        far, near = self.pool(x), self.folding.fold(x)
-        for layer in self.far:
-            far = self.act(layer(far))
-        for number, layer in enumerate(self.near):
-            near = layer(self.act(near) if number else near)
+        far = apply_stack(self.far, self.pool(x), self.act, linear_end=False)
+        near = apply_stack(self.near, self.folding.fold(x), self.act, linear_end=True)
         y = self.unpool(far) + self.folding.unfold(near)
 
         u = (y * self.y_std + self.y_mean).mT.unflatten(2, self._field_shape).contiguous().to(v.dtype)
@@ -136,6 +135,7 @@ class MNN(torch.nn.Module):
     def set_normalization(self, x_mean: Tensor, x_std: Tensor, y_mean: Tensor, y_std: Tensor) -> None:
         """Compute y_mean + y_std · net((v - x_mean) / x_std) from now on. Each has a value a channel."""
         given = {"x_mean": x_mean, "x_std": x_std, "y_mean": y_mean, "y_std": y_std}
+        given = {name: torch.atleast_1d(torch.as_tensor(value)) for name, value in given.items()}
         for name, value in given.items():
             if value.shape != (shape := self.get_buffer(name).shape):
                 raise ValueError(f"{name} must have shape {list(shape)}, got {list(value.shape)}")
@@ -151,7 +151,7 @@ class MNN(torch.nn.Module):
     def to_config(self) -> dict[str, Any]:
         points = {} if self.tree.boundary else {"pos": self.tree.points.tolist()}
         tree = copy.deepcopy(self.tree.arguments) | points
-        return {"arguments": self.arguments, "tree": tree, "channel_axis": self.channel_axis}
+        return {"arguments": dict(self.arguments), "tree": tree, "channel_axis": self.channel_axis}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch_geometric.nn.inits import reset
 
 from tgx._ops.block_product import block_product
 from tgx._ops.block_rows import BlockRows, packed_rows, sliding_rows
 from tgx._ops.dispatch import choose_path, needs_plain_torch
 from tgx.graph.box_tree import BoxTree
 from tgx.nn.fused import FusedMessagePassing, check_positive_sizes
+
+_PLAN_BUFFERS = [[f"{side}_{name}" for name in BlockRows._fields] for side in ("rows", "transpose")]
 
 
 class Links(NamedTuple):
@@ -22,6 +25,8 @@ class Links(NamedTuple):
     owner: Tensor  # [edges]: the box, or with shared weights the level, whose linear map the edge is part of
     rows: BlockRows
     transpose: BlockRows
+    slides: bool  # both plans come from ``sliding_rows``
+    fans_out: bool = False  # the owners are sources, not targets
 
 
 def link(
@@ -40,7 +45,7 @@ def link(
             sliding_rows(edge_index, kind, offset, cell),
             sliding_rows(edge_index.flip(0), kind, -offset, cell),
         )
-    return Links(edge_index, kind, bias_kind, owner, *plans)
+    return Links(edge_index, kind, bias_kind, owner, *plans, stencil is not None)
 
 
 def number_kinds(level: Tensor, place: Tensor, shared: bool) -> Tensor:
@@ -59,6 +64,11 @@ def check_tree(tree: BoxTree, shared: bool | None) -> tuple[BoxTree, bool]:
     return copy.copy(tree).cpu(), tree.boundary is not None if shared is None else shared
 
 
+def keep_indices(module: torch.nn.Module, name: str, value: Tensor) -> None:
+    """Outside the state_dict, and a copy: autograd cannot save a tree that was built in inference mode."""
+    module.register_buffer(name, value.to(torch.get_default_device(), copy=True), persistent=False)
+
+
 class BoxLayer(FusedMessagePassing):
     """y_i = Σ_{j → i} W_kind(j → i) x_j + b_i. ``weight`` is ``[kinds, out_channels, in_channels]``."""
 
@@ -72,12 +82,13 @@ class BoxLayer(FusedMessagePassing):
         super().__init__(aggr="add", node_dim=-2)
         check_positive_sizes(in_channels=in_channels, out_channels=out_channels)
         self.in_channels, self.out_channels = in_channels, out_channels
+        self.slides, self.fans_out = links.slides, links.fans_out
         self.num_sources, self.num_targets = links.transpose.num_targets, links.rows.num_targets
         structure = dict(zip(Links._fields[:4], links[:4], strict=True))
-        for side in "rows", "transpose":
-            structure |= {f"{side}_{name}": value for name, value in getattr(links, side)._asdict().items()}
+        for names, plan in zip(_PLAN_BUFFERS, (links.rows, links.transpose), strict=True):
+            structure |= zip(names, plan, strict=True)
         for name, value in structure.items():
-            self.register_buffer(name, value, persistent=False)
+            keep_indices(self, name, value)
         self.weight = torch.nn.Parameter(torch.empty(int(links.kind.max()) + 1, out_channels, in_channels))
         biases = torch.empty(int(links.bias_kind.max()) + 1, out_channels)
         self.register_parameter("bias", torch.nn.Parameter(biases) if bias else None)
@@ -86,6 +97,8 @@ class BoxLayer(FusedMessagePassing):
     def reset_parameters(self) -> None:
         """Weights that keep the variance of a target's inputs, and zero biases."""
         super().reset_parameters()
+        if self.weight.is_meta:
+            return
         target = self.edge_index[1]
         degree = self.kind.new_zeros(len(self.weight))
         degree.scatter_reduce_(0, self.kind, target.bincount()[target], "amax")
@@ -94,17 +107,18 @@ class BoxLayer(FusedMessagePassing):
             self.weight.uniform_(-1, 1).mul_(bound.to(self.weight)[:, None, None])
             if self.bias is not None:
                 self.bias.zero_()
+        for layers in self.children():
+            if isinstance(layers, torch.nn.ModuleList):
+                reset(layers)
 
     def forward(self, x: Tensor) -> Tensor:
         check_nodes(x, self.num_sources, self.weight.size(2))
-        if self._needs_edges(BoxLayer) or needs_plain_torch() or choose_path(x.device) == "reference":
+        if self.needs_messages(x):
             y = self.propagate(self.edge_index, x=(x, None), size=(self.num_sources, self.num_targets))
         elif x.dim() == 3:
-            y = block_product(self._plan("rows"), self._plan("transpose"), x, self.weight)
+            y = block_product(*self.plans(), x, self.weight)
         else:
-            y = block_product(
-                self._plan("rows"), self._plan("transpose"), x[None].flatten(0, -3), self.weight
-            )
+            y = block_product(*self.plans(), x[None].flatten(0, -3), self.weight)
             y = y.reshape(*x.shape[:-2], *y.shape[1:])
         if self.bias is None:
             return y
@@ -116,8 +130,13 @@ class BoxLayer(FusedMessagePassing):
     def message(self, x_j: Tensor) -> Tensor:
         return torch.einsum("eoi,...ei->...eo", self.weight[self.kind].to(x_j.dtype), x_j).to(x_j.dtype)
 
-    def _plan(self, side: str) -> BlockRows:
-        return BlockRows(*(self._buffers[f"{side}_{name}"] for name in BlockRows._fields))
+    def needs_messages(self, x: Tensor) -> bool:
+        return self._needs_edges(BoxLayer) or needs_plain_torch() or choose_path(x.device) == "reference"
+
+    def plans(self) -> tuple[BlockRows, BlockRows]:
+        """The edges as the kernels take them, and their transpose."""
+        rows, transpose = (BlockRows(*(self._buffers[name] for name in names)) for names in _PLAN_BUFFERS)
+        return rows, transpose
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels})"

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from tgx.graph.box_tree import BoxTree
+from tgx.nn.box_layer import keep_indices
 
 
 class Folding(torch.nn.Module):
@@ -17,8 +18,8 @@ class Folding(torch.nn.Module):
         self.num_points, self.leaf_size = len(tree.point_slot), tree.leaf_points.size(1)
         points = tree.leaf_points.flatten()
         self.in_order = torch.equal(points, torch.arange(self.num_points, device=points.device))
-        self.register_buffer("leaf_points", points, persistent=False)
-        self.register_buffer("point_slot", tree.point_slot, persistent=False)
+        keep_indices(self, "leaf_points", points)
+        keep_indices(self, "point_slot", tree.point_slot)
 
     def fold(self, x: Tensor) -> Tensor:
         """``[..., points, channels]`` to ``[..., leaves, leaf_size · channels]``."""

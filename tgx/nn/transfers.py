@@ -24,7 +24,7 @@ class Transfer(NamedTuple):
         """Each edge has a bias, as each output channel of the paper's pointwise layers does."""
         (kind, group), (small, holder) = self._sharing(shared), self.edge_index
         bias_kind = kind[small.argsort(stable=True)].view(int(small.max()) + 1, -1)
-        return link(self.edge_index.flip(0), kind, bias_kind, group[holder])
+        return link(self.edge_index.flip(0), kind, bias_kind, group[holder])._replace(fans_out=True)
 
     def _sharing(self, shared: bool) -> tuple[Tensor, Tensor]:
         holder = self.edge_index[1]

@@ -18,7 +18,7 @@ def as_real(tensor: Tensor) -> Tensor:
 
 
 def matrix_positions(model: Module, parameters: list[Tensor]) -> list[Tensor]:
-    """Stacks ``[matrices, rows, columns]`` of positions in the concatenated parameters, each position once."""
+    """Stacks ``[matrices, rows, columns]`` of positions in the concatenated parameters, each once."""
     sizes = [as_real(parameter).numel() for parameter in parameters]
     parts = torch.arange(sum(sizes)).split(sizes)
     left = {p: part.view(as_real(p).shape) for p, part in zip(parameters, parts, strict=True)}

@@ -1,7 +1,5 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbases of each weight matrix's gradient covariances."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import Module
@@ -31,7 +29,7 @@ class Soap(torch.optim.Optimizer):
         self.steps = 0
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self) -> None:  # type: ignore[override]
         gradients = [as_real(p.grad).flatten() for p in self.parameters]  # type: ignore[arg-type]
         torch.index_select(torch.cat([*gradients, self.work.new_zeros(1)]), 0, self.to_stacks, out=self.work)
         for stack in self.stacks:
@@ -62,7 +60,9 @@ class _Stack:
         }
         self.covariance = {axis: work.new_zeros(count, size, size) for axis, size in sides.items()}
         self.basis = {axis: torch.eye(size).to(work).repeat(count, 1, 1) for axis, size in sides.items()}
-        self.interval = max([40, *(size // 2 for size in sides.values())])  # keeps the eigensolves' share small
+        self.interval = max(
+            [40, *(size // 2 for size in sides.values())]
+        )  # keeps the eigensolves' share small
 
     def observe(self, step: int) -> None:
         if step % SAMPLED_EVERY == 0:

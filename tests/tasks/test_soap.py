@@ -1,0 +1,54 @@
+import pytest
+import torch
+
+from tgx.graph import cluster_tree, periodic_grid
+from tgx.models import MNN
+from tgx.tasks.matrices import PADDING, as_real, matrix_positions
+from tgx.tasks.soap import DECAY, EPSILON, MOMENTUM, Soap
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: MNN(periodic_grid((32,), 2), 3, 2, out_channels=2),
+        lambda: MNN(periodic_grid((8, 16), 2, boundary="zero"), 2, 2, "mixed", nested=True, bias=False),
+        lambda: MNN(cluster_tree(torch.rand(70, 2), 4), 2, 2),
+        lambda: torch.nn.Sequential(torch.nn.Conv1d(2, 3, 5), torch.nn.Linear(2, 3, dtype=torch.cfloat)),
+    ],
+)
+def test_the_matrices_hold_each_parameter_once(build):
+    model = build()
+    parameters = list(model.parameters())
+    positions = torch.cat([stack.flatten() for stack in matrix_positions(model, parameters)])
+    count = sum(as_real(parameter).numel() for parameter in parameters)
+    assert positions[positions != PADDING].sort().values.tolist() == list(range(count))
+
+
+def test_with_no_side_to_rotate_it_is_adam():
+    ours, theirs = (torch.nn.ParameterList([torch.ones(5).double()]) for _ in range(2))
+    adam = torch.optim.Adam(theirs.parameters(), 0.1, (MOMENTUM, DECAY), EPSILON)
+    for model, optimizer in (ours, Soap(ours, 0.1)), (theirs, adam):
+        for _ in range(20):
+            optimizer.zero_grad()
+            (model[0] * torch.arange(1, 6)).sin().sum().backward()
+            optimizer.step()
+    torch.testing.assert_close(ours[0], theirs[0])
+
+
+def test_it_beats_adam_on_ill_conditioned_least_squares():
+    turn = torch.linalg.qr(torch.randn(12, 12).double()).Q
+    x = torch.randn(200, 12).double() * torch.logspace(0, -2, 12) @ turn
+    truth = torch.randn(4, 12).double()
+
+    def error(make_optimizer):
+        model = torch.nn.Linear(12, 4, bias=False).double()
+        optimizer = make_optimizer(model)
+        for step in range(500):
+            optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 500)
+            optimizer.zero_grad()
+            (model(x) - x @ truth.T).square().mean().backward()
+            optimizer.step()
+        return float((model.weight.detach() - truth).norm() / truth.norm())
+
+    adam = error(lambda model: torch.optim.Adam(model.parameters(), betas=(MOMENTUM, DECAY)))
+    assert error(lambda model: Soap(model, 0.1)) < adam / 10
