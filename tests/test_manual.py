@@ -4,7 +4,16 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES_WITHOUT_DOWNLOADS = ["README.md", "docs/spectral.md", "docs/patches.md", "docs/model-files.md"]
+TOPICS_WITHOUT_DOWNLOADS = (
+    "spectral",
+    "patches",
+    "pooling",
+    "multiscale",
+    "operators",
+    "problems",
+    "model-files",
+)
+PAGES_WITHOUT_DOWNLOADS = ["README.md", *(f"docs/{topic}.md" for topic in TOPICS_WITHOUT_DOWNLOADS)]
 
 
 @pytest.mark.parametrize("page", PAGES_WITHOUT_DOWNLOADS)
