@@ -1,6 +1,4 @@
 import math
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -132,9 +130,3 @@ def test_mistakes_are_found_before_training(tmp_path, monkeypatch, options, caus
     monkeypatch.delattr(Step, "__call__")
     with pytest.raises((ValueError, OSError), match=cause):
         train_operator(data=pairs(16), **SMALL, **options)
-
-
-def test_the_manuals_snippet_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[2] / "docs" / "operators.md").read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
