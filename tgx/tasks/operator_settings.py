@@ -62,12 +62,12 @@ class OperatorSettings:
 
 
 _TUNED = {
-    "rank": 16,
+    "rank": 12,
     "depth": 5,
     "nested": False,
-    "activation": "gelu",
+    "activation": "silu",
     "optimizer": "soap",
-    "lr": 3e-3,
+    "lr": 1e-2,
     "batch_size": 64,
     "schedule": "decay",
     "loss": "relative",
@@ -90,7 +90,13 @@ _PAPER = {
 
 # Without a leaf, a grid gets the one that fits it best. Without a sharing, the tree gets its own default.
 RECIPES: dict[str, dict[str, dict[str, Any]]] = {
-    "tuned": {"1d": _TUNED, "2d": _TUNED, "scattered": _TUNED | {"leaf": 32}},
+    "tuned": {
+        "1d": _TUNED,
+        "2d": _TUNED | {"rank": 8, "depth": 3, "batch_size": 16},
+        # Local weights are so many that Adam's cheaper steps beat SOAP's better ones.
+        "scattered": _TUNED
+        | {"rank": 4, "depth": 3, "leaf": 16, "optimizer": "adam", "lr": 3e-3, "batch_size": 32},
+    },
     "paper": {"1d": _PAPER, "2d": _PAPER, "scattered": _PAPER | {"leaf": 32}},
 }
 
