@@ -95,7 +95,7 @@ RECIPES: dict[str, dict[str, dict[str, Any]]] = {
         "2d": _TUNED | {"rank": 8, "depth": 3, "batch_size": 16},
         # Local weights are so many that Adam's cheaper steps beat SOAP's better ones.
         "scattered": _TUNED
-        | {"rank": 4, "depth": 3, "leaf": 16, "optimizer": "adam", "lr": 3e-3, "batch_size": 32},
+        | {"rank": 8, "depth": 3, "leaf": 32, "optimizer": "adam", "lr": 3e-3, "batch_size": 32},
     },
     "paper": {"1d": _PAPER, "2d": _PAPER, "scattered": _PAPER | {"leaf": 32}},
 }
