@@ -16,7 +16,7 @@ from tgx.graph import periodic_grid
 from tgx.models import MNN
 from tgx.tasks.operator_settings import RECIPES
 
-CASES = [((320,), 200), ((320,), 32), ((80, 80), 200), ((80, 80), 32), ((80, 80), 1)]
+CASES = [((320,), 200), ((320,), 32), ((80, 80), 200), ((80, 80), 32), ((80, 80), 8), ((80, 80), 1)]
 GROWTH = [[(320,), (5120,), (20480,), (81920,)], [(80, 80), (160, 160), (320, 320), (640, 640)]]
 GROWTH_BATCH = 16
 SOLVERS = {
@@ -36,9 +36,7 @@ def compare(shape: tuple[int, ...], batch: int, device: str, rounds: int) -> Non
     net = MNN(periodic_grid(shape, 5)).to(device)
     v, grad = torch.randn(2, batch, *shape, device=device)
     models = {"MNN": net, "convolutions": ConvStacks(net)}
-    if (
-        len(shape) == 2
-    ):  # oneDNN and cuDNN often prefer this order, so the baseline gets the better of the two
+    if len(shape) == 2:  # oneDNN and cuDNN often prefer this order: the baseline gets the better one
         models["channels last"] = ConvStacks(net).to(memory_format=torch.channels_last)
     exact, x = copy.deepcopy(net).double(), v[:2].double().requires_grad_()  # float32 would flip some ReLUs
     check_agreement(

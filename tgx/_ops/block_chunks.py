@@ -94,9 +94,12 @@ def _chunks(rows: BlockRows, x: Tensor, matrices: Tensor) -> Iterator[tuple[slic
     (_, channels, batch), (groups, width, terms) = x.shape, matrices.shape
     step, window, count = rows.step, rows.window, rows.group.size(0)
     height = max(1, MAX_CHUNK_BYTES // (x.element_size() * max(step * channels * batch, width * terms)))
+    # One buffer serves every chunk: the allocator may hand a freed one's pages back to the system.
+    buffer = x.new_empty((min(height, count) - 1) * step + window, channels, batch)
     for start in range(0, count, height):
         stop = min(start + height, count)
-        read = x.index_select(0, rows.source[start * step : (stop - 1) * step + window])
+        sources = rows.source[start * step : (stop - 1) * step + window]
+        read = torch.index_select(x, 0, sources, out=buffer[: sources.size(0)])
         windows = read.as_strided((stop - start, terms, batch), (step * channels * batch, batch, 1))
         group = rows.group[start:stop]
         shared = groups == 1 or (height < count and bool((group == group[0]).all()))
