@@ -10,7 +10,7 @@ from tgx._ops.edge_weights import EdgeWeights, Gradients, Kernels
 from tgx._ops.patches import Neighbours, Patches
 
 MAX_SPARSE_KERNELS = 4  # up to here a sparse product a kernel is quicker on a small graph
-BLOCK_BYTES = 1 << 24
+BLOCK_BYTES = 1 << 23
 MIN_FILL = 0.8  # a block's shortest row against its longest
 FREE_PADDING = 2048  # entries that cost less than another block's fixed overhead
 
