@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from tgx._atomic import StrPath, check_writable
 from tgx.datasets.kohn_sham import solve_kohn_sham
 from tgx.datasets.potentials import (
     KOHN_SHAM_BOXES,
@@ -21,7 +22,6 @@ from tgx.datasets.potentials import (
 from tgx.datasets.problem_cache import read_cache, write_cache
 from tgx.datasets.schrodinger import solve_schrodinger
 from tgx.datasets.solving import check_integer
-from tgx.models.atomic import StrPath, check_writable
 
 VERSION = 1  # part of a cache file's name: raise it whenever the samples change
 MAX_VALUES = 256_000_000  # in each of the two tensors, about 1 GB

@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from tgx.models.atomic import StrPath, write_atomically
+from tgx._atomic import StrPath, write_atomically
 from tgx.models.registry import SAVED_MODELS
 
 FORMAT_VERSION = 1

@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 from tqdm import tqdm
 
 from tgx import models
-from tgx.models.atomic import StrPath
+from tgx._atomic import StrPath
 from tgx.models.classifier import NodeClassifier
 from tgx.models.preprocessing import Preprocessing
 from tgx.models.registry import MODELS

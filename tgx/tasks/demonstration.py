@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tgx._atomic import StrPath
 from tgx.datasets.generated import block_graph
-from tgx.models.atomic import StrPath
 from tgx.tasks import outputs
 from tgx.tasks.classification import Classification, classify
 from tgx.tasks.runtime import Device, check_seed, choose_device

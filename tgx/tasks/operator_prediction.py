@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tgx._atomic import StrPath
 from tgx.datasets.fields import read_inputs
 from tgx.models import MNN, load
-from tgx.models.atomic import StrPath
 from tgx.tasks import outputs
 from tgx.tasks.field_training import apply_in_chunks
 from tgx.tasks.runtime import Device, choose_device

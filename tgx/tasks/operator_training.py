@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from tgx import models
+from tgx._atomic import StrPath
 from tgx.datasets.fields import Pairs, read_pairs
 from tgx.datasets.problems import PROBLEMS
 from tgx.graph import cluster_tree, periodic_grid
 from tgx.graph.grid import fitting_leaves
 from tgx.models import MNN
-from tgx.models.atomic import StrPath
 from tgx.tasks import outputs
 from tgx.tasks.field_samples import fit_normalization, relative_errors, split_samples
 from tgx.tasks.field_training import apply_in_chunks, fit_fields

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx._atomic import StrPath
 from tgx.models import load
-from tgx.models.atomic import StrPath
 from tgx.models.classifier import NodeClassifier
 from tgx.tasks import inputs, outputs, scores
 from tgx.tasks.runtime import Device, choose_device

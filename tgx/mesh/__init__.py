@@ -1,0 +1,1 @@
+"""Triangle meshes: files, distances along the surface, and the scores of a correspondence."""

@@ -1,0 +1,28 @@
+"""What makes a pair of tensors a mesh."""
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+
+def check_mesh(mesh: Data, name: str = "the mesh") -> tuple[Tensor, Tensor]:
+    """Return ``pos`` as detached float64 ``[V, 3]`` and ``face`` as int64 ``[3, F]``, on their device."""
+    pos, face = getattr(mesh, "pos", None), getattr(mesh, "face", None)
+    if not isinstance(pos, Tensor) or not isinstance(face, Tensor):
+        raise ValueError(f"{name} needs the tensors pos [vertices, 3] and face [3, faces]")
+    if pos.dim() != 2 or pos.size(1) != 3:
+        raise ValueError(f"{name} needs pos [vertices, 3], got {list(pos.shape)}")
+    if face.dim() != 2 or face.size(0) != 3 or face.is_floating_point():
+        raise ValueError(f"{name} needs face [3, faces] of integers, got {list(face.shape)} of {face.dtype}")
+    if len(bad := (~pos.isfinite()).any(1).nonzero()):
+        vertex = int(bad[0])
+        raise ValueError(
+            f"{name} has a position that is not finite: vertex {vertex} is {pos[vertex].tolist()}"
+        )
+    face = face.long()
+    if len(bad := ((face < 0) | (face >= len(pos))).any(0).nonzero()):
+        raise ValueError(
+            f"{name} has {len(pos)} vertices, but its triangle {int(bad[0])} is "
+            f"{face[:, int(bad[0])].tolist()}, counting from 0"
+        )
+    return pos.detach().to(torch.float64), face
