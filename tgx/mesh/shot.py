@@ -1,0 +1,102 @@
+"""SHOT: Tombari, Salti and Di Stefano, *Unique signatures of histograms for local surface description*."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from scipy.spatial import cKDTree
+from torch import Tensor
+
+from tgx.mesh.surface import clean_faces, vertex_normals, wind_consistently
+
+SECTORS, HALVES, SHELLS, COSINES = 8, 2, 2, 11
+CHANNELS = SECTORS * HALVES * SHELLS * COSINES
+PAIRS_AT_ONCE, CENTRES_AT_ONCE = 2**16, 2**11
+NEGLIGIBLE = 1e-5  # of the radius: above the rounding of float32 positions, which must not pick a side
+
+
+def shot(pos: Tensor, face: Tensor, radius: float) -> Tensor:
+    """``[V, 352]`` unit descriptors of the vertices within a straight ``radius``, in the mesh's units.
+
+    A row is ``[8 sectors, 2 halves, 2 shells, 11 cosines]``, flattened. It is zero for a vertex with no
+    neighbours or in no triangle. Normals point outward, whatever the triangles' winding.
+    """
+    if not 0 < radius < math.inf:
+        raise ValueError(f"radius must be positive and finite, got {radius}")
+    descriptors = torch.zeros(len(pos), CHANNELS, dtype=pos.dtype)
+    used, corners = clean_faces(face.cpu()).unique(return_inverse=True)
+    if len(used):
+        points = pos.cpu()[used]
+        points = (points - points.mean(0)) / radius
+        if not (reach := float(points.abs().max())) < 1e50:
+            raise ValueError(f"radius {radius} is too small for a mesh that reaches {reach:g} times as far")
+        normals = vertex_normals(points, wind_consistently(points, corners, outward=True))
+        for centres, row, neighbour in _balls(points):
+            offset = points.index_select(0, neighbour) - points[centres].index_select(0, row)
+            frame = _frames(offset, row, normals[centres]).index_select(0, row)
+            cosine = torch.einsum("pd,pd->p", frame[:, 2], normals.index_select(0, neighbour))
+            counts = _histograms(torch.einsum("pad,pd->ap", frame, offset), cosine, row, len(centres))
+            descriptors[used[centres]] = torch.nn.functional.normalize(counts, dim=1)
+    return descriptors.to(pos.device)
+
+
+def _balls(points: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Groups of centres, with their pairs within distance 1: a place in the group, and a neighbour."""
+    tree = cKDTree(points.numpy())
+    order = tree.indices  # a run of these lies close together
+    sizes = tree.query_ball_point(tree.data[order], 1, return_length=True)
+    group = sizes.clip(PAIRS_AT_ONCE // CENTRES_AT_ONCE).cumsum() // PAIRS_AT_ONCE
+    for centres in np.split(order, np.flatnonzero(np.diff(group)) + 1):
+        pairs = cKDTree(tree.data[centres]).sparse_distance_matrix(tree, 1, output_type="ndarray")
+        apart = pairs["v"] > NEGLIGIBLE  # the centre itself lies in no direction
+        yield torch.tensor(centres), torch.from_numpy(pairs["i"][apart]), torch.from_numpy(pairs["j"][apart])
+
+
+def _frames(offset: Tensor, row: Tensor, normals: Tensor) -> Tensor:
+    """``[centres, 3, 3]``, whose rows x, y and z are the axes of Σ (1 - |d|) d dᵀ by falling spread."""
+    weighted = (1 - offset.norm(dim=1, keepdim=True)) * offset
+    covariance = _sums(weighted[:, :, None] * offset[:, None], row, len(normals))
+    axes = torch.linalg.eigh(covariance).eigenvectors
+    x, z = (_toward_majority(axes[:, :, column], offset, row, normals) for column in (2, 0))
+    return torch.stack([x, torch.linalg.cross(z, x), z], 1)
+
+
+def _toward_majority(axis: Tensor, offset: Tensor, row: Tensor, normals: Tensor) -> Tensor:
+    """Point each axis at most of the neighbours; in a tie at their mean, failing that along the normal."""
+    along = torch.einsum("pd,pd->p", axis.index_select(0, row), offset)
+    along = along * (along.abs() > NEGLIGIBLE)
+    votes, total = _sums(along.sign(), row, len(axis)), _sums(along, row, len(axis))
+    side = votes.where(votes != 0, total.where(total.abs() > NEGLIGIBLE, (axis * normals).sum(1)))
+    return axis.where(side[:, None] >= 0, -axis)
+
+
+def _histograms(local: Tensor, cosine: Tensor, row: Tensor, count: int) -> Tensor:
+    """Share each neighbour, linearly, between the two nearest bins in each of the four dimensions."""
+    x, y, z = local
+    level = x.hypot(y)
+    sectors = _nearest_bins(y.atan2(x) / (2 * math.pi), SECTORS, periodic=True)
+    cosines = _nearest_bins((cosine + 1) / 2, COSINES)
+    halves = [share for _, share in _nearest_bins(z.atan2(level) / math.pi + 0.5, HALVES)]
+    shells = [share for _, share in _nearest_bins(z.hypot(level), SHELLS)]
+    volumes = torch.stack([half * shell for half in halves for shell in shells])
+    counts = local.new_zeros(HALVES * SHELLS, count * SECTORS * COSINES)
+    for sector, sector_share in sectors:
+        for bin_, bin_share in cosines:
+            place = (row * SECTORS + sector) * COSINES + bin_
+            counts.scatter_add_(1, place.expand_as(volumes), volumes * (sector_share * bin_share))
+    return counts.view(-1, count, SECTORS, COSINES).permute(1, 2, 0, 3).flatten(1)
+
+
+def _nearest_bins(value: Tensor, bins: int, periodic: bool = False) -> list[tuple[Tensor, Tensor]]:
+    """The lower and the upper bin of each value, with their shares, where ``bins`` equal ones span [0, 1]."""
+    place = value * bins - 0.5
+    lower = place.floor() if periodic else place.floor().clamp(0, bins - 2)
+    share, index = (place - lower).clamp(0, 1), lower.long()
+    return [(index % bins, 1 - share), ((index + 1) % bins, share)]
+
+
+def _sums(values: Tensor, row: Tensor, count: int) -> Tensor:
+    columns = values.flatten(1).T if values.dim() > 1 else values[None]
+    sums = values.new_zeros(len(columns), count).scatter_add_(1, row.expand_as(columns), columns)
+    return sums.T.reshape(count, *values.shape[1:])
