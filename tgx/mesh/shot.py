@@ -57,18 +57,28 @@ def _frames(offset: Tensor, row: Tensor, normals: Tensor) -> Tensor:
     """``[centres, 3, 3]``, whose rows x, y and z are the axes of Σ (1 - |d|) d dᵀ by falling spread."""
     weighted = (1 - offset.norm(dim=1, keepdim=True)) * offset
     covariance = _sums(weighted[:, :, None] * offset[:, None], row, len(normals))
-    axes = torch.linalg.eigh(covariance).eigenvectors
-    x, z = (_toward_majority(axes[:, :, column], offset, row, normals) for column in (2, 0))
-    return torch.stack([x, torch.linalg.cross(z, x), z], 1)
+    z, _, x = torch.linalg.eigh(covariance).eigenvectors.unbind(2)
+    y = torch.linalg.cross(z, x)
+    x_side, y_side, z_side = (_fuller_side(axis, offset, row) for axis in (x, y, z))
+    # In a flat or mirror-symmetric ball an axis has no fuller side: the normal or the other two decide.
+    z_side = _first_sign(z_side, (z * normals).sum(1), x_side * y_side, torch.ones_like(z_side))
+    x_side = _first_sign(x_side, y_side * z_side, torch.ones_like(x_side))
+    return torch.stack([x, y, z], 1) * torch.stack([x_side, x_side * z_side, z_side], 1)[:, :, None]
 
 
-def _toward_majority(axis: Tensor, offset: Tensor, row: Tensor, normals: Tensor) -> Tensor:
-    """Point each axis at most of the neighbours; in a tie at their mean, failing that along the normal."""
+def _fuller_side(axis: Tensor, offset: Tensor, row: Tensor) -> Tensor:
+    """±1 for the side with more neighbours, in a tie for that of their mean, failing that 0."""
     along = torch.einsum("pd,pd->p", axis.index_select(0, row), offset)
     along = along * (along.abs() > NEGLIGIBLE)
-    votes, total = _sums(along.sign(), row, len(axis)), _sums(along, row, len(axis))
-    side = votes.where(votes != 0, total.where(total.abs() > NEGLIGIBLE, (axis * normals).sum(1)))
-    return axis.where(side[:, None] >= 0, -axis)
+    return _first_sign(_sums(along.sign(), row, len(axis)), _sums(along, row, len(axis)))
+
+
+def _first_sign(*candidates: Tensor) -> Tensor:
+    """The sign of the first that is not negligible."""
+    sign = torch.zeros_like(candidates[0])
+    for values in reversed(candidates):
+        sign = values.sign().where(values.abs() > NEGLIGIBLE, sign)
+    return sign
 
 
 def _histograms(local: Tensor, cosine: Tensor, row: Tensor, count: int) -> Tensor:
