@@ -1,0 +1,53 @@
+"""What the transforms that describe a mesh's vertices share."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.transforms import BaseTransform
+
+from tgx.mesh.spectrum import Spectrum, piece_spectra
+from tgx.mesh.validation import check_mesh
+
+EIGENPAIRS = 128
+
+
+class Descriptor(BaseTransform):
+    """Writes ``describe(pos, face)`` to ``data.x``."""
+
+    def __init__(self, cat: bool) -> None:
+        self.cat = cat
+
+    def describe(self, pos: Tensor, face: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, data: Data) -> Data:
+        pos, face = check_mesh(data)
+        old = data.x if self.cat else None
+        if old is not None and (old.dim() not in (1, 2) or len(old) != len(pos)):
+            raise ValueError(f"x needs a row for each of {len(pos)} vertices, got shape {list(old.shape)}")
+        dtype = old.dtype if old is not None and old.is_floating_point() else torch.get_default_dtype()
+        new = self.describe(pos, face).to(pos.device, dtype)
+        data.x = new if old is None else torch.column_stack([old.to(dtype), new])
+        return data
+
+
+class Signature(Descriptor):
+    """A descriptor from the spectrum of each connected piece, scaled to area 1."""
+
+    def __init__(self, channels: int, cat: bool) -> None:
+        if isinstance(channels, bool) or not isinstance(channels, int) or channels < 1:
+            raise ValueError(f"channels must be a positive integer, got {channels!r}")
+        super().__init__(cat)
+        self.channels = channels
+
+    def by_piece(self, pos: Tensor, face: Tensor, signature: Callable[[Spectrum], Tensor]) -> Tensor:
+        x = torch.zeros(len(pos), self.channels, dtype=torch.float64)
+        for vertices, spectrum in piece_spectra(pos, face, EIGENPAIRS):
+            values = signature(spectrum)
+            x[vertices] = values / (spectrum.mass @ values).clamp(min=1e-300)
+        return x
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(channels={self.channels}, cat={self.cat})"
