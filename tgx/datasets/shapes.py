@@ -109,6 +109,7 @@ def _register_by_index(shapes: list[Data]) -> None:
 
 def _same_triangles(one: Tensor, other: Tensor) -> bool:
     """Whatever their order and winding."""
-    return torch.equal(one, other) or np.array_equal(
-        *(np.unique(np.sort(face.numpy(), axis=0), axis=1) for face in (one, other))
-    )
+    if torch.equal(one, other):
+        return True
+    first, second = (np.unique(np.sort(face.numpy(), axis=0), axis=1) for face in (one, other))
+    return np.array_equal(first, second)

@@ -71,7 +71,7 @@ def parse(content: bytes) -> Polygons:
 def _parse_header(lines: Lines) -> tuple[str, list[_Element]]:
     order = None
     elements: dict[str, _Element] = {}
-    properties = None
+    properties: list[_Property] | None = None
     for row, line in enumerate(lines.text):
         match line.lower().split():
             case ["format", name, *_] if name in _BYTE_ORDERS:
