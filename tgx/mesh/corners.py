@@ -112,5 +112,5 @@ def walk_fans(clockwise: Tensor, angle: Tensor, longest: int) -> tuple[Tensor, T
 
 
 def argsort(key: Tensor) -> Tensor:
-    """NumPy's is several times quicker than torch's on a CPU."""
-    return torch.from_numpy(key.numpy().argsort()) if key.is_cpu else key.argsort()
+    """Stable. On a CPU NumPy's merges the runs that are already sorted, and torch's does not."""
+    return torch.from_numpy(key.numpy().argsort(kind="stable")) if key.is_cpu else key.argsort(stable=True)

@@ -34,6 +34,17 @@ def where(mask: Tensor) -> Tensor:
     return torch.from_numpy(mask.numpy().nonzero()[0]) if mask.is_cpu else mask.nonzero()[:, 0]
 
 
+def stable_order(index: Tensor) -> Tensor:
+    """Of integers below 2³². NumPy sorts 16 bits at a time in linear time."""
+    if not index.is_cpu:
+        return index.argsort(stable=True)
+    values = index.numpy()
+    order = values.astype(np.uint16).argsort(kind="stable")
+    if values.max() >> 16:
+        order = order[(values[order] >> 16).astype(np.uint16).argsort(kind="stable")]
+    return torch.from_numpy(order)
+
+
 def sort_key(centre: Tensor, length: Tensor) -> Tensor:
     # Floats that are not negative rise with their bits.
     return (centre << (63 - DROPPED_BITS)) | (length.view(torch.int64) >> DROPPED_BITS)
@@ -52,12 +63,10 @@ def shortest(paths: Paths, wanted: Tensor, reach: Tensor) -> Tensor:
     if not len(paths.centre):
         return paths.centre
     rows = argsort(sort_key(paths.centre, paths.length))
-    centre, place = paths.centre.index_select(0, rows), torch.arange(len(rows), device=rows.device)
-    # Sorted again by vertex and place, the rivals for a pair follow the shortest.
-    key = (paths.vertex.index_select(0, rows) << 32) | place
-    key = torch.from_numpy(np.sort(key.numpy())) if key.is_cpu else key.sort().values
-    place = key & 0xFFFFFFFF
-    pair = (key - place) | centre.index_select(0, place)
+    centre, vertex = paths.centre.index_select(0, rows), paths.vertex.index_select(0, rows)
+    # Sorted again by vertex, the rivals for a pair follow the shortest.
+    place = stable_order(vertex)
+    pair = ((vertex << 32) | centre).index_select(0, place)
     best = torch.ones_like(rows, dtype=torch.bool).index_fill_(0, place[1:][where(pair[1:] == pair[:-1])], 0)
     best = where(best)
     rows, centre = rows.index_select(0, best), centre.index_select(0, best)

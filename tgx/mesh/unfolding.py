@@ -11,12 +11,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from tgx.mesh.corners import FLAT, Corners, argsort
-from tgx.mesh.paths import Paths, join, shortest, sort_key, where
+from tgx.mesh.corners import FLAT, Corners
+from tgx.mesh.paths import Paths, join, shortest, sort_key, stable_order, where
 
 # Paths handled at once: few enough to stay in the cache, and enough to hide the cost of a call.
 BLOCK = 60_000
-# A centre may unfold this many triangles for each vertex that it wants. Even meshes need under ten.
+# A centre may unfold this many triangles for each vertex that it wants. Even meshes need about ten.
 EFFORT = 64
 
 
@@ -35,11 +35,15 @@ class Unfolding:
         none = corners.across.new_tensor([len(ratio)])
         self.exits = torch.cat([corners.across[corners.ahead], none, corners.across[corners.behind], none])
         self.handedness = corners.forward.to(ratio.dtype) * 2 - 1
+        # Bearings say nothing at a pinch, and too little on a triangle of almost no area.
+        slivers = where(corners.angle < 100 * FLAT)
+        slivers = torch.cat([slivers, corners.ahead[slivers]])  # the mirrored copy has the third corner
+        self.loose = corners.pinched.index_fill(0, corners.vertex[slivers], True)
 
     def run(self, patch_size: float) -> Paths:
         """``patch_size`` is a guess that sizes the blocks."""
         roots = where(self.corners.forward)
-        roots = roots[argsort((self.corners.vertex[roots] << 32) | roots)]
+        roots = roots[stable_order(self.corners.vertex[roots])]
         vertices = len(self.reach)
         blocks = math.ceil(vertices * (patch_size + 6) / BLOCK)
         firsts = torch.arange(0, vertices, math.ceil(vertices / blocks), device=roots.device)
@@ -113,7 +117,7 @@ class Unfolding:
 
             if step == review:
                 review += max(2, step // 2)
-                if most < 2048 or step > 32:
+                if count > len(roots) and (most < 2048 or step > 32):  # else it costs more than it saves
                     paths = join(found)
                     found = [paths.take(shortest(paths, self.wanted, self.reach))]
                 live = (pick(centres, 0, root) - block.start).bincount(minlength=block.stop - block.start)
@@ -147,7 +151,7 @@ class Unfolding:
         c, pick = self.corners, torch.index_select
         # A centre that ran out of effort may have missed straight paths, so its paths may bend anywhere.
         spent = self.allowance < 0
-        free = c.pinched | spent
+        free = self.loose | spent
         bends = free | (c.total > torch.where(c.closed, 2 * math.pi, math.pi) + FLAT)
         widest = torch.where(c.closed, c.total - math.pi, math.inf) + FLAT
         fresh = paths

@@ -1,0 +1,57 @@
+"""How good a correspondence is, measured on the template's surface."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from tgx.mesh.geodesics import check_vertices, geodesic_distance
+from tgx.mesh.surface import area, clean_faces
+from tgx.mesh.validation import check_mesh
+
+# In units of √area: a little over the distance between a sphere's poles, 0.89.
+UNREACHABLE_ERROR = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class MatchScores:
+    """Errors are geodesic distances on the template, divided by the square root of its area."""
+
+    exact: float  # the share of matches that are the true vertex
+    mean_error: float  # finite: a match on another component counts as 1
+    unreachable: float  # the share of those
+    errors: Tensor = field(repr=False)  # of each match, and infinite for those
+
+    def curve(self, radii: Tensor | Sequence[float]) -> Tensor:
+        """The Princeton curve: for each radius, the share of matches whose error is at most that."""
+        radii = torch.as_tensor(radii, dtype=torch.float64, device=self.errors.device)
+        if radii.isnan().any():
+            raise ValueError("radii must be numbers, got NaN")
+        reached = self.errors[self.errors.isfinite()].sort().values
+        return torch.searchsorted(reached, radii.contiguous(), right=True).double() / self.errors.numel()
+
+
+def match_scores(template: Data, predicted: Tensor, truth: Tensor) -> MatchScores:
+    """Score ``predicted`` against ``truth``, two tensors of one shape that hold vertices of ``template``."""
+    pos, face = check_mesh(template, "the template")
+    predicted, truth = (
+        check_vertices(predicted, len(pos), "predicted"),
+        check_vertices(truth, len(pos), "truth"),
+    )
+    if predicted.shape != truth.shape or not truth.numel():
+        raise ValueError(
+            "predicted and truth need one shape, not empty, "
+            f"got {list(predicted.shape)} and {list(truth.shape)}"
+        )
+    if not (size := area(pos, clean_faces(face))) > 0:
+        raise ValueError(f"errors are divided by the template's √area, but its area is {size}")
+    errors = geodesic_distance(template, truth, predicted) / math.sqrt(size)
+    return MatchScores(
+        exact=float((predicted.cpu() == truth.cpu()).double().mean()),
+        mean_error=float(errors.nan_to_num(posinf=UNREACHABLE_ERROR).mean()),
+        unreachable=float(errors.isinf().double().mean()),
+        errors=errors,
+    )

@@ -1,0 +1,81 @@
+import math
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.transforms import BaseTransform
+
+from tgx.mesh.polar import TIE, Patches, align_origin, check_extent, polar_patches, sum_patches, turn_towards
+from tgx.mesh.validation import check_mesh
+
+
+class GeodesicPolar(BaseTransform):
+    """Join each vertex of a mesh to those within a geodesic radius, with MoNet's u = (ρ / radius, θ).
+
+    On the edge y → x, ρ is the length of the shortest path from x to y along the surface, and θ in [0, 2π)
+    its direction at x, counter-clockwise about the normal. ``face`` is kept. The old edges are replaced,
+    and their attributes removed.
+
+    By default θ = 0 points to the patch's centroid, with weights 1 - ρ / radius. That depends on neither
+    vertex order nor pose, but it does on the triangulation. Where a patch is balanced about its centre, as
+    inside a regular grid, θ = 0 lies along an edge of the vertex's first triangle.
+
+    Args:
+        radius: In mesh units. One that gives patches of over 512 vertices on average is refused.
+        max_neighbors: Keep only so many nearest vertices, less any that tie with the first one left out.
+        origin: The name of an attribute with a number for each vertex. θ = 0 then points up its gradient.
+
+    >>> pos = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0]])
+    >>> mesh = Data(pos=pos, face=torch.tensor([[0], [1], [2]]), height=pos.sum(1))
+    >>> GeodesicPolar(1.25, origin="height")(mesh).edge_attr[:2]
+    tensor([[0.8000, 5.4978],
+            [0.8000, 0.7854]])
+    """
+
+    def __init__(self, radius: float, *, max_neighbors: int | None = None, origin: str | None = None) -> None:
+        check_extent(radius, max_neighbors, "max_neighbors")
+        if math.isinf(radius):
+            raise ValueError(f"radius must be finite, since ρ is divided by it, got {radius}")
+        self.radius, self.max_neighbors, self.origin = radius, max_neighbors, origin
+
+    def forward(self, data: Data) -> Data:
+        pos, face = check_mesh(data)
+        values = None if self.origin is None else vertex_values(data, self.origin)
+        patches = polar_patches(pos, face, self.radius, self.max_neighbors)
+        patches = self.face_centroid(patches, len(pos)) if values is None else align_origin(patches, values)
+        dtype = torch.float64 if data.pos.dtype == torch.float64 else torch.float32
+        theta = patches.theta.to(dtype)
+        theta = theta.masked_fill(theta >= math.tau, 0)  # the cast may round up to a full turn
+        for key in stale_keys(data):
+            del data[key]
+        data.edge_index = patches.edge_index
+        data.edge_attr = torch.stack([(patches.rho / self.radius).to(dtype), theta], dim=1)
+        return data
+
+    def face_centroid(self, patches: Patches, vertices: int) -> Patches:
+        lever = patches.rho * (1 - patches.rho / self.radius)
+        x = sum_patches(patches, lever * patches.theta.cos(), vertices)
+        y = sum_patches(patches, lever * patches.theta.sin(), vertices)
+        lopsided = torch.hypot(x, y) > TIE * sum_patches(patches, patches.rho, vertices)
+        return turn_towards(patches, x * lopsided, y * lopsided)
+
+    def __repr__(self) -> str:
+        options = f"max_neighbors={self.max_neighbors}, origin={self.origin!r}"
+        return f"{type(self).__name__}({self.radius}, {options})"
+
+
+def vertex_values(data: Data, key: str) -> Tensor:
+    values, vertices = getattr(data, key, None), len(data.pos)
+    if not isinstance(values, Tensor) or values.shape not in ((vertices,), (vertices, 1)):
+        got = list(values.shape) if isinstance(values, Tensor) else type(values).__name__
+        raise ValueError(f"origin={key!r} must name a tensor [{vertices}] of the mesh, got {got}")
+    return values.flatten()
+
+
+def stale_keys(data: Data) -> set[str]:
+    """What describes the old edges: by PyG's names, or by a length that only they explain."""
+    keys = set(data.keys())
+    stale = {key for key in keys if key.startswith("edge_") or key in ("adj", "adj_t")}
+    if "edge_index" in keys and data.num_edges not in (len(data.pos), data.face.size(1), 1):
+        stale |= set(data.edge_attrs()) - {"pos", "face"}
+    return stale
