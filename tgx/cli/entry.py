@@ -12,9 +12,10 @@ import tyro
 from tgx.cli.classify import Classify
 from tgx.cli.command import Command
 from tgx.cli.demo import Demo
+from tgx.cli.match import Match
 from tgx.cli.operator import Operator
 
-COMMANDS: dict[str, Any] = {"demo": Demo, "classify": Classify, "operator": Operator}
+COMMANDS: dict[str, Any] = {"demo": Demo, "classify": Classify, "match": Match, "operator": Operator}
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "size calculation overflowed")  # torch's words
 
 
@@ -35,7 +36,7 @@ def main(args: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("tgx: interrupted", file=sys.stderr)
         return 130
-    except (ValueError, FloatingPointError) as error:
+    except (ValueError, FloatingPointError, ModuleNotFoundError) as error:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))

@@ -1,8 +1,20 @@
-"""Named data sets, a user's own graph files, splits for node classification, and PDE problems."""
+"""Named data sets, a user's own graph files, their splits, registered shapes, and PDE problems."""
 
+from tgx.datasets.creatures import creatures
 from tgx.datasets.files import read_graph
 from tgx.datasets.named import load_dataset
 from tgx.datasets.problems import ks1d, ks2d, nlse1d, nlse2d
+from tgx.datasets.shapes import read_shapes
 from tgx.datasets.splits import split_masks
 
-__all__ = ["ks1d", "ks2d", "load_dataset", "nlse1d", "nlse2d", "read_graph", "split_masks"]
+__all__ = [
+    "creatures",
+    "ks1d",
+    "ks2d",
+    "load_dataset",
+    "nlse1d",
+    "nlse2d",
+    "read_graph",
+    "read_shapes",
+    "split_masks",
+]

@@ -4,14 +4,11 @@ from importlib import import_module
 from typing import Any
 
 
-class MissingExtraError(ImportError):
-    pass
-
-
 def require(module: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f"this needs {error.name}, of tgx's extra 'mesh': in a clone, run pip install '.[mesh]'"
+        raise ModuleNotFoundError(
+            f"this needs {error.name}, of tgx's extra 'mesh': in a clone, run pip install '.[mesh]'",
+            name=error.name,
         ) from None

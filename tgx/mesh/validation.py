@@ -26,3 +26,9 @@ def check_mesh(mesh: Data, name: str = "the mesh") -> tuple[Tensor, Tensor]:
             f"{face[:, int(bad[0])].tolist()}, counting from 0"
         )
     return pos.detach().to(torch.float64), face
+
+
+def name_of(mesh: Data, default: str = "the mesh") -> str:
+    """What messages call a mesh."""
+    name = getattr(mesh, "name", None)
+    return name if isinstance(name, str) else default

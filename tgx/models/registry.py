@@ -6,6 +6,11 @@ from tgx.models.classifier import NodeClassifier
 from tgx.models.gcn import GCN
 from tgx.models.mnn import MNN
 from tgx.models.monet import MoNet
+from tgx.models.shape_matcher import ShapeMatcher
 
 MODELS: dict[str, type[NodeClassifier]] = {"bernnet": BernNet, "chebnet": ChebNet, "monet": MoNet, "gcn": GCN}
-SAVED_MODELS: dict[str, type[NodeClassifier] | type[MNN]] = {**MODELS, "mnn": MNN}
+SAVED_MODELS: dict[str, type[NodeClassifier] | type[MNN] | type[ShapeMatcher]] = {
+    **MODELS,
+    "mnn": MNN,
+    "matcher": ShapeMatcher,
+}

@@ -2,6 +2,7 @@
 
 from tgx.plot.comparison import fields
 from tgx.plot.gaussians import kernels
+from tgx.plot.matches import correspondence, princeton_curve
 from tgx.plot.response import responses
 
-__all__ = ["fields", "kernels", "responses"]
+__all__ = ["correspondence", "fields", "kernels", "princeton_curve", "responses"]

@@ -6,17 +6,30 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tgx.tasks.classification import classify
     from tgx.tasks.demonstration import demo
+    from tgx.tasks.matching import evaluate_matcher, predict_matches, train_matcher
     from tgx.tasks.operator_prediction import predict_operator
     from tgx.tasks.operator_training import train_operator
     from tgx.tasks.prediction import predict
 
-__all__ = ["classify", "demo", "predict", "predict_operator", "train_operator"]
+__all__ = [
+    "classify",
+    "demo",
+    "evaluate_matcher",
+    "predict",
+    "predict_matches",
+    "predict_operator",
+    "train_matcher",
+    "train_operator",
+]
 
 _MODULES = {
     "classify": "classification",
     "demo": "demonstration",
+    "evaluate_matcher": "matching",
     "predict": "prediction",
+    "predict_matches": "matching",
     "predict_operator": "operator_prediction",
+    "train_matcher": "matching",
     "train_operator": "operator_training",
 }
 

@@ -9,6 +9,7 @@ from torch.nn import Module
 
 from tgx._ops.block_rows import rank_within
 from tgx.nn.box_layer import BoxLayer
+from tgx.nn.gmm_conv import GMMConv
 
 PADDING = -1
 
@@ -26,6 +27,8 @@ def matrix_positions(model: Module, parameters: list[Tensor]) -> list[Tensor]:
     for layer in model.modules():
         if isinstance(layer, BoxLayer) and layer.weight in left:
             stacks += _box_maps(layer, left.pop(layer.weight), left.pop(layer.bias, None))  # type: ignore[arg-type]
+        elif isinstance(layer, GMMConv) and layer.g in left and not layer.separate_gaussians:
+            stacks.append(left.pop(layer.g).view(1, -1, layer.out_channels))  # from a whole patch
     for part in left.values():
         stacks.append(part.flatten(1).T[None] if part.dim() > 1 else part.view(-1, 1, 1))
     by_shape = defaultdict(list)

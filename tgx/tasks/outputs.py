@@ -78,6 +78,18 @@ def write_fields(path: StrPath, prediction: Tensor, truth: Tensor, pos: Tensor |
     _write_figure(path, figure)
 
 
+def write_curve(path: StrPath, label: str, errors: Tensor) -> None:
+    from tgx.plot import princeton_curve
+
+    _write_figure(path, princeton_curve({label: errors.flatten()}))
+
+
+def write_correspondence(path: StrPath, template: Data, mesh: Data, matches: Tensor) -> None:
+    from tgx.plot import correspondence
+
+    _write_figure(path, correspondence(template, mesh, matches))
+
+
 def write_array(path: StrPath, values: Tensor) -> None:
     content = io.BytesIO()
     np.save(content, values.numpy())

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx._atomic import StrPath
-from tgx.models import load
+from tgx.models import MNN, load
 from tgx.models.classifier import NodeClassifier
 from tgx.tasks import inputs, outputs, scores
 from tgx.tasks.runtime import Device, choose_device
@@ -49,6 +49,8 @@ def predict(
     if not isinstance(network, NodeClassifier):
         raise ValueError(
             f"{model} holds an {type(network).__name__}, not a node classifier: use tgx operator predict"
+            if isinstance(network, MNN)
+            else f"{model} holds a ShapeMatcher, not a node classifier: use tgx match predict"
         )
     outputs.check_plot(plot, type(network))
     inputs.check_graph(data)

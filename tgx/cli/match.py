@@ -1,0 +1,136 @@
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tyro
+
+from tgx import tasks
+from tgx.cli.command import Command, Report
+
+Model = Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="MODEL")]
+Shapes = Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="SHAPES")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Train(Command):
+    """Train on registered shapes, of which the first is the template."""
+
+    shapes: Shapes
+    """A folder of meshes, an .npz with pos and face, or your copy of FAUST."""
+    out: Path
+    """Write the model here."""
+    holdout: int | None = None
+    """Score this many of the last shapes, and train on the others. By default a fifth."""
+    minutes: float | None = None
+    """The time for preparing and training. By default 10."""
+    steps: int | None = None
+    """Train for this many steps instead, so that the run can be repeated."""
+    design: Literal["diffusion", "paper", "extrinsic"] = "diffusion"
+    """paper is MoNet's intrinsic network, and extrinsic PyG's recipe, which depends on orientation."""
+    width: int | None = None
+    """Channels of the diffusion design. By default 64."""
+    depth: int | None = None
+    """Blocks of the diffusion design. By default 4."""
+    resolution: int | None = None
+    """Vertices that the network sees. By default the template's, and for diffusion at most 2000."""
+    lr: float | None = None
+    """The highest learning rate."""
+    augment: bool | None = None
+    """Train on warped and remeshed copies too. By default only the diffusion design does."""
+    root: Path = Path("data")
+    """Prepared copies are kept in its folder matching."""
+    cache: bool = True
+    """Whether to keep and reuse them."""
+    plot: Path | None = None
+    """Draw the Princeton curve in this .png, .pdf or .svg file."""
+
+    def run(self) -> Report:
+        options = {name: value for name, value in vars(self).items() if name not in ("json", "cache")}
+        options["root"] = self.root if self.cache else None
+        result = tasks.train_matcher(**options)
+        lines = [
+            f"{result.parameters:,} parameters, {result.steps:,} steps on {result.copies:,} prepared copies "
+            f"in {result.seconds:.1f} s",
+            _describe(result.scores) if result.scores else "No shape was held out, so there are no scores",
+            *_written(model=self.out, curve=self.plot),
+        ]
+        values = {name: value for name, value in vars(result).items() if name not in ("scores", "model")}
+        return Report(lines, {**_values(result.scores), "design": self.design, "seed": self.seed, **values})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluate(Command):
+    """Score a model on shapes that are registered as its training shapes were."""
+
+    model: Model
+    """A file from tgx match train."""
+    shapes: Shapes
+    """A folder of meshes, an .npz with pos and face, or your copy of FAUST."""
+    last: int | None = None
+    """Score only this many of the last shapes."""
+    refine: bool = True
+    """Make the matches agree with one near-isometry."""
+    plot: Path | None = None
+    """Draw the Princeton curve in this .png, .pdf or .svg file."""
+
+    def run(self) -> Report:
+        scores = tasks.evaluate_matcher(**_options(self))
+        lines = [_describe(scores), *_written(curve=self.plot)]
+        return Report(lines, {**_values(scores), "shapes": len(scores.errors)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predict(Command):
+    """Match each vertex of a mesh to a vertex of the model's template."""
+
+    model: Model
+    """A file from tgx match train."""
+    mesh: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="MESH")]
+    """An OFF, OBJ, PLY or STL file, in any triangulation."""
+    out: Path
+    """Write the matches here: a line for each vertex, with a template vertex counted from 0."""
+    refine: bool = True
+    """Make the matches agree with one near-isometry."""
+    plot: Path | None = None
+    """Draw the template's colours, carried over, in this .png, .pdf or .svg file."""
+    ply: Path | None = None
+    """Write the mesh in those colours to this .ply file."""
+
+    def run(self) -> Report:
+        count = len(tasks.predict_matches(**_options(self)))
+        lines = [f"Matched {count:,} vertices", *_written(map=self.out, picture=self.plot, mesh=self.ply)]
+        return Report(lines, {"out": str(self.out), "vertices": count})
+
+
+@dataclass(frozen=True)
+class Match:
+    """Learn the correspondence between shapes and a template, score it, or apply it."""
+
+    command: Annotated[tyro.conf.OmitSubcommandPrefixes[Train | Evaluate | Predict], tyro.conf.arg(name="")]
+
+    @property
+    def json(self) -> bool:
+        return self.command.json
+
+    def run(self) -> Report:
+        return self.command.run()
+
+
+def _options(command: Command) -> dict[str, Any]:
+    return {name: value for name, value in vars(command).items() if name not in ("json", "seed")}
+
+
+def _values(scores: Any) -> dict[str, float | None]:
+    return {name: getattr(scores, name, None) for name in ("exact", "mean_error", "unreachable")}
+
+
+def _describe(scores: Any) -> str:
+    line = (
+        f"On {len(scores.errors)} shape(s): {scores.exact:.1%} exact, "
+        f"mean error {scores.mean_error:.4f} (geodesic / √area)"
+    )
+    return line + (f"; {scores.unreachable:.1%} on the wrong piece" if scores.unreachable else "")
+
+
+def _written(**files: Path | None) -> list[str]:
+    return [f"Wrote the {what} to {path}" for what, path in files.items() if path is not None]

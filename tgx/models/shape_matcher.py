@@ -1,0 +1,197 @@
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from tgx.mesh.normal_form import normal_form, piece_of_faces
+from tgx.mesh.resampling import Resampled, to_resolution
+from tgx.mesh.validation import check_mesh, name_of
+from tgx.models.refinement import isometry_prior
+from tgx.models.shape_inputs import MODES, Inputs, diffusion_inputs, extrinsic_inputs, low_modes, paper_inputs
+from tgx.models.shape_networks import DiffusionNetwork, ExtrinsicNetwork, PaperNetwork
+
+INPUTS: dict[str, Callable[[Tensor, Tensor], Inputs]] = {
+    "diffusion": diffusion_inputs,
+    "paper": paper_inputs,
+    "extrinsic": extrinsic_inputs,
+}
+WIDTH, DEPTH, RESOLUTION = 64, 4, 2000
+LIMITS = {"width": (2, 4096), "depth": (1, 256), "resolution": (4, 1_000_000)}
+MOST_PIECES = 16  # each takes one of the modes
+SCORES_AT_ONCE = 1 << 22
+
+
+class ShapeMatcher(nn.Module):
+    """Labels each vertex of a mesh with a vertex of a template, as a classifier built on ``GMMConv``.
+
+    Args:
+        template: A mesh, which the model keeps, with its ``point_index`` if it has one.
+        design: ``"diffusion"``: heat signatures in, and blocks of oriented geodesic patches and learned heat
+            diffusion. ``"paper"``: MoNet's intrinsic network. ``"extrinsic"``: PyG's recipe, the only one
+            that depends on a mesh's orientation.
+        width: The diffusion network's channels, by default 64.
+        depth: Its blocks, by default 4.
+        resolution: The network sees a much finer or coarser mesh remeshed to this many vertices. By default
+            the template's count, and for ``"diffusion"`` at most 2000.
+    """
+
+    template_pos: Tensor
+    template_face: Tensor
+    template_points: Tensor
+    template_vectors: Tensor
+
+    def __init__(
+        self,
+        template: Data,
+        design: Literal["diffusion", "paper", "extrinsic"] = "diffusion",
+        *,
+        width: int | None = None,
+        depth: int | None = None,
+        resolution: int | None = None,
+    ) -> None:
+        super().__init__()
+        pos, face = check_mesh(template, name_of(template))
+        points = registered_points(template)
+        pieces = min(int(piece_of_faces(face.cpu()).max()) + 1, MOST_PIECES) if face.numel() else 1
+        surface = normal_form(template, pieces)
+        if design == "diffusion":
+            width, depth = WIDTH if width is None else width, DEPTH if depth is None else depth
+        if resolution is None:
+            resolution = max(4, min(len(surface.pos), RESOLUTION if design == "diffusion" else len(pos)))
+        arguments = {"design": design, "width": width, "depth": depth, "resolution": resolution}
+        self._build(
+            arguments, {"vertices": len(pos), "faces": face.size(1), "points": len(points), "pieces": pieces}
+        )
+        self.template_pos.copy_(pos)
+        self.template_face.copy_(face)
+        self.template_points.copy_(points)
+        if design == "diffusion":
+            surface = to_resolution(surface, resolution)
+            modes = low_modes(surface.pos, surface.face)
+            self.template_vectors.copy_(interpolate(modes.vectors, surface.corners, surface.weights))
+
+    def _build(self, arguments: dict[str, Any], sizes: dict[str, int]) -> None:
+        _check_arguments(arguments)
+        self.arguments, self.sizes = arguments, sizes
+        self.design, self.resolution = arguments["design"], arguments["resolution"]
+        vertices = sizes["vertices"]
+        self.register_buffer("template_pos", torch.zeros(vertices, 3, dtype=torch.float64))
+        self.register_buffer("template_face", torch.zeros(3, sizes["faces"], dtype=torch.int64))
+        self.register_buffer("template_points", torch.zeros(sizes["points"], dtype=torch.int64))
+        self.network: DiffusionNetwork | PaperNetwork | ExtrinsicNetwork
+        if self.design == "diffusion":
+            self.network = DiffusionNetwork(arguments["width"], arguments["depth"])
+            self.register_buffer("template_vectors", torch.zeros(vertices, MODES))
+        else:
+            self.network = PaperNetwork() if self.design == "paper" else ExtrinsicNetwork()
+        self.classes = nn.Linear(self.network.out_channels, vertices)
+        if self.design == "diffusion":  # a correction to the smooth part
+            nn.init.zeros_(self.classes.weight)
+            nn.init.zeros_(self.classes.bias)
+
+    @property
+    def template(self) -> Data:
+        """The template, on the CPU, as it was given."""
+        parts = self.template_pos, self.template_face, self.template_points
+        return Data(
+            **{key: part.cpu() for key, part in zip(("pos", "face", "point_index"), parts, strict=True)}
+        )
+
+    def prepare(self, mesh: Data) -> Inputs:
+        """What ``forward`` reads from a mesh, on the model's device. Training does not change it."""
+        surface = to_resolution(normal_form(mesh, self.sizes["pieces"]), self.resolution)
+        return self._moved(self._inputs(surface))
+
+    def forward(self, inputs: Inputs, rows: Tensor | None = None, classes: Tensor | None = None) -> Tensor:
+        """The logits ``[rows, classes]`` of these vertices of the mesh and the template, by default all."""
+        at = slice(None) if rows is None else rows
+        embedding = interpolate(self.network(inputs), inputs["corners"][at], inputs["weights"][at])
+        return nn.functional.linear(embedding, *self._class_weights(classes))
+
+    @torch.no_grad()
+    def match(self, mesh: Data, *, refine: bool = True) -> Tensor:
+        """The template's vertex for each vertex of ``mesh``, on the CPU, in memory linear in their sizes.
+
+        ``refine`` makes the diffusion design's matches agree with one near-isometry.
+        """
+        inputs, training = self.prepare(mesh), self.network.training
+        embedding = self.network.eval()(inputs)
+        self.network.train(training)
+        if not embedding.isfinite().all():
+            raise FloatingPointError(f"the model's output for {name_of(mesh)} is not finite")
+        weight, bias = self._class_weights(None)
+        if refine and self.design == "diffusion":
+            here, there = isometry_prior(embedding, weight, bias, inputs, self.template_vectors)
+            # -|here - there|², less what all of a row share
+            embedding, weight = torch.cat([embedding, 2 * here], 1), torch.cat([weight, there], 1)
+            bias = bias - there.square().sum(1)
+        matches = torch.empty_like(inputs["corners"][:, 0])
+        size = max(64, SCORES_AT_ONCE // len(weight))
+        for start in range(0, len(matches), size):
+            rows = slice(start, start + size)
+            points = interpolate(embedding, inputs["corners"][rows], inputs["weights"][rows])
+            matches[rows] = torch.addmm(bias, points, weight.T).max(1).indices
+        return matches.cpu()
+
+    def to_config(self) -> dict[str, Any]:
+        return {"arguments": dict(self.arguments), "sizes": dict(self.sizes)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        model = cls.__new__(cls)  # the template comes with the weights
+        nn.Module.__init__(model)
+        model._build(config["arguments"], config["sizes"])
+        return model
+
+    def _inputs(self, surface: Resampled) -> Inputs:
+        located = {"corners": surface.corners, "weights": surface.weights}
+        return INPUTS[self.design](surface.pos, surface.face) | located
+
+    def _moved(self, inputs: Inputs) -> Inputs:
+        like = self.classes.weight
+        return {
+            key: value.to(like.device, like.dtype if value.is_floating_point() else torch.int64)
+            for key, value in inputs.items()
+        }
+
+    def _class_weights(self, classes: Tensor | None) -> tuple[Tensor, Tensor]:
+        def chosen(table: Tensor) -> Tensor:
+            return table if classes is None else table.index_select(0, classes)
+
+        weight = chosen(self.classes.weight)
+        if isinstance(self.network, DiffusionNetwork):
+            weight = weight + self.network.from_modes(chosen(self.template_vectors))
+        return weight, chosen(self.classes.bias)
+
+
+def interpolate(values: Tensor, corners: Tensor, weights: Tensor) -> Tensor:
+    gathered = values.index_select(0, corners.flatten()).unflatten(0, corners.shape)
+    return (gathered * weights.unsqueeze(2)).sum(1)
+
+
+def registered_points(shape: Data) -> Tensor:
+    """A shape's vertex for each registered point: its ``point_index``, or all vertices in order."""
+    points = getattr(shape, "point_index", None)
+    if points is None:
+        return torch.arange(len(shape.pos))
+    if not isinstance(points, Tensor) or points.dim() != 1 or not len(points) or points.is_floating_point():
+        raise ValueError(f"{name_of(shape)} needs a point_index [points] of integers")
+    if len(bad := points[(points < 0) | (points >= len(shape.pos))]):
+        raise ValueError(
+            f"{name_of(shape)} has {len(shape.pos)} vertices, but its point_index holds {int(bad[0])}"
+        )
+    return points.long().cpu()
+
+
+def _check_arguments(arguments: dict[str, Any]) -> None:
+    if (design := arguments["design"]) not in INPUTS:
+        raise ValueError(f"unknown design {design!r}: choose from {', '.join(INPUTS)}")
+    for name, (low, high) in LIMITS.items():
+        value = arguments[name]
+        if design != "diffusion" and name != "resolution":
+            if value is not None:
+                raise ValueError(f"{name} is for the diffusion design: {design!r} has its published sizes")
+        elif not (isinstance(value, int) and low <= value <= high):
+            raise ValueError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")

@@ -1,0 +1,238 @@
+"""Train, score and apply a model of shape correspondence."""
+
+import math
+import os
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from tqdm import tqdm
+
+from tgx import models
+from tgx._atomic import StrPath, write_atomically
+from tgx.datasets.shapes import read_shapes
+from tgx.mesh import MatchScores, match_scores, read, write
+from tgx.mesh.colors import position_colors
+from tgx.mesh.validation import check_mesh, name_of
+from tgx.models.shape_matcher import ShapeMatcher, registered_points
+from tgx.tasks import outputs
+from tgx.tasks.operator_settings import MINUTES, check_budget, check_count
+from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
+from tgx.tasks.shape_training import fit_shapes
+
+Shapes = StrPath | Sequence[Data]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainedMatcher:
+    """``scores`` are those of the ``holdout`` last shapes, or None if there are none."""
+
+    scores: MatchScores | None
+    holdout: int
+    parameters: int
+    steps: int
+    copies: int
+    seconds: float
+    model: ShapeMatcher = field(repr=False)
+
+
+def train_matcher(
+    shapes: Shapes,
+    *,
+    holdout: int | None = None,
+    out: StrPath | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    design: Literal["diffusion", "paper", "extrinsic"] = "diffusion",
+    width: int | None = None,
+    depth: int | None = None,
+    resolution: int | None = None,
+    lr: float | None = None,
+    augment: bool | None = None,
+    root: StrPath | None = "data",
+    plot: StrPath | None = None,
+    seed: int = 0,
+    device: Device = None,
+    progress: bool = True,
+) -> TrainedMatcher:
+    """Train a ``ShapeMatcher`` on registered shapes, of which the first is the template.
+
+    Args:
+        shapes: A path that ``read_shapes`` takes, or meshes like those that it gives.
+        holdout: How many of the last shapes to score and not train on. By default a fifth.
+        out: Where to write the model.
+        minutes: The time for preparing and training, by default 10. Scoring comes on top.
+        steps: Or a number of steps, for a run that can be repeated.
+        design, width, depth, resolution: As for ``ShapeMatcher``.
+        lr: The highest learning rate.
+        augment: Train on warped and remeshed copies too. By default only the diffusion design does.
+        root: Prepared copies are cached in its folder ``matching``. None for no cache.
+        plot: Where to draw the held-out shapes' Princeton curve.
+        seed: Fixes the copies, the weights and the order of the steps.
+        device: By default CUDA, where present.
+        progress: Whether to show progress bars, if stderr is a terminal.
+
+    Raises:
+        FloatingPointError: Training diverged.
+    """
+    check_budget(minutes, steps)
+    check_seed(seed)
+    if lr is not None and not 0 < lr < 1e35:
+        raise ValueError(f"lr must be positive and finite, not {lr}")
+    device = choose_device(device)
+    outputs.check_figure(plot)
+    meshes = _registered(shapes)
+    outputs.check_outputs([out, plot], _files(shapes, *map(name_of, meshes)))
+    holdout = len(meshes) // 5 if holdout is None else holdout
+    check_count(f"with {len(meshes)} shapes, holdout", holdout, 0, len(meshes) - 1)
+    if plot is not None and not holdout:
+        raise ValueError(f"cannot draw a curve in {plot}: no shape is held out")
+    _check_points(meshes, len(meshes[0].point_index), meshes[0].name)
+    train, test = meshes[: len(meshes) - holdout], meshes[len(meshes) - holdout :]
+
+    with seeded(seed, 0, device):
+        model = ShapeMatcher(train[0], design, width=width, depth=depth, resolution=resolution).to(device)
+        fit = fit_shapes(
+            model,
+            train,
+            seconds=math.inf if steps else 60 * (minutes or MINUTES),
+            steps=steps or math.inf,
+            lr=lr,
+            augment=design == "diffusion" if augment is None else augment,
+            seed=seed,
+            cache=None if root is None else Path(root, "matching").expanduser(),
+            progress=progress,
+        )
+    if out is not None:
+        models.save(model, out)
+    scores = _score(model, test, True, plot, progress) if test else None
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    return TrainedMatcher(
+        scores=scores, holdout=holdout, parameters=parameters, model=model.cpu(), **fit._asdict()
+    )
+
+
+def evaluate_matcher(
+    model: ShapeMatcher | StrPath,
+    shapes: Shapes,
+    *,
+    last: int | None = None,
+    refine: bool = True,
+    plot: StrPath | None = None,
+    device: Device = None,
+    progress: bool = True,
+) -> MatchScores:
+    """Score a model on shapes that are registered as its training shapes were.
+
+    Args:
+        model: A model, which is left as it is, or the path of its file.
+        shapes: As for ``train_matcher``.
+        last: Score only this many of the last shapes.
+        refine: As for ``ShapeMatcher.match``.
+        plot: Where to draw the Princeton curve.
+        device: By default CUDA, where present.
+        progress: Whether to show a progress bar, if stderr is a terminal.
+
+    Returns:
+        The scores, with ``errors`` as ``[shapes, points]``.
+    """
+    outputs.check_figure(plot)
+    matcher, meshes = _opened(model, device), _registered(shapes)
+    outputs.check_outputs([plot], _files(model, shapes))
+    check_count(f"with {len(meshes)} shapes, last", last, 1, len(meshes))
+    _check_points(meshes, len(matcher.template_points), "the model's template")
+    return _score(matcher, meshes[-(last or len(meshes)) :], refine, plot, progress)
+
+
+def predict_matches(
+    model: ShapeMatcher | StrPath,
+    mesh: Data | StrPath,
+    *,
+    out: StrPath | None = None,
+    refine: bool = True,
+    plot: StrPath | None = None,
+    ply: StrPath | None = None,
+    device: Device = None,
+) -> Tensor:
+    """The template's vertex, from 0, for each vertex of a mesh, however that is triangulated.
+
+    Args:
+        model: A model, which is left as it is, or the path of its file.
+        mesh: A mesh, or the path of its file.
+        out: A text file to write the matches to, one a line.
+        refine: As for ``ShapeMatcher.match``.
+        plot: Where to draw the template beside the mesh, with the template's colours carried over.
+        ply: Where to write the mesh in those colours.
+        device: By default CUDA, where present.
+    """
+    outputs.check_outputs([out, plot, ply], _files(model, mesh))
+    outputs.check_figure(plot)
+    if ply is not None and Path(ply).suffix.lower() != ".ply":
+        raise ValueError(f"cannot write {ply}: the coloured mesh's name ends in .ply")
+    matcher = _opened(model, device)
+    if isinstance(mesh, str | os.PathLike):
+        mesh = read(mesh, dtype=torch.float64).update({"name": str(mesh)})
+    matches = matcher.match(mesh, refine=refine)
+    if out is not None:
+        write_atomically(out, "".join(f"{vertex}\n" for vertex in matches.tolist()).encode())
+    if ply is not None:
+        write(ply, mesh, position_colors(matcher.template.pos)[matches])
+    if plot is not None:
+        outputs.write_correspondence(plot, matcher.template, mesh, matches)
+    return matches
+
+
+def _score(
+    model: ShapeMatcher, shapes: list[Data], refine: bool, plot: StrPath | None, progress: bool
+) -> MatchScores:
+    bar = tqdm(shapes, "scoring", unit="shape", leave=False, disable=None if progress else True)
+    predicted = torch.stack([model.match(shape, refine=refine)[shape.point_index] for shape in bar])
+    template = model.template
+    scores = match_scores(template, predicted, template.point_index.expand_as(predicted))
+    if plot is not None:
+        label = f"{model.design}: {scores.exact:.1%} exact, mean error {scores.mean_error:.4f}"
+        outputs.write_curve(plot, label, scores.errors)
+    return scores
+
+
+def _registered(shapes: Shapes) -> list[Data]:
+    if isinstance(shapes, str | os.PathLike):
+        return read_shapes(shapes)
+    if isinstance(shapes, Data) or not len(shapes):
+        raise ValueError("shapes must be a path, or a list of meshes that is not empty")
+    checked = []
+    for number, shape in enumerate(shapes):
+        name = name_of(shape, f"shape {number}")
+        pos, face = check_mesh(shape, name)
+        mesh = Data(
+            pos=pos.cpu(), face=face.cpu(), name=name, point_index=getattr(shape, "point_index", None)
+        )
+        checked.append(mesh.update({"point_index": registered_points(mesh)}))
+    return checked
+
+
+def _check_points(shapes: list[Data], count: int, template: str) -> None:
+    for shape in shapes:
+        if len(shape.point_index) != count:
+            raise ValueError(
+                f"{shape.name} has {len(shape.point_index):,} registered points, but {template} has "
+                f"{count:,}. Meshes must share their vertex numbering, or each list its corresponding vertices"
+            )
+
+
+def _opened(model: ShapeMatcher | StrPath, device: Device) -> ShapeMatcher:
+    chosen = choose_device(device)
+    matcher = models.load(model) if isinstance(model, str | os.PathLike) else deepcopy(model)
+    if not isinstance(matcher, ShapeMatcher):
+        source = f"{model} holds" if isinstance(model, str | os.PathLike) else "the model is"
+        raise ValueError(f"{source} a {type(matcher).__name__}, not a ShapeMatcher from tgx match train")
+    return matcher.to(chosen)
+
+
+def _files(*sources: object) -> list[str]:
+    return [os.path.expanduser(source) for source in sources if isinstance(source, str | os.PathLike)]
