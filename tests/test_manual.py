@@ -12,6 +12,10 @@ TOPICS_WITHOUT_DOWNLOADS = (
     "operators",
     "problems",
     "model-files",
+    "meshes",
+    "geodesics",
+    "descriptors",
+    "matching",
 )
 PAGES_WITHOUT_DOWNLOADS = ["README.md", *(f"docs/{topic}.md" for topic in TOPICS_WITHOUT_DOWNLOADS)]
 

@@ -1,20 +1,16 @@
-"""A user's fields, from arrays or from an ``.npy``, ``.npz`` or ``.pt`` file. Nothing is ever unpickled."""
+"""A user's fields, from arrays or from an ``.npy``, ``.npz`` or ``.pt`` file."""
 
-import math
 import os
-import pickle
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
-from zipfile import ZipFile
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.lib import format as npy
 from torch import Tensor
 
-from tgx.datasets.limits import check_limit
+from tgx._naming import naming
+from tgx.datasets.array_files import as_array, read_arrays
 
 SHORTEST_GRID_AXIS = 8  # a shorter axis is taken for channels, unless ``dim`` says otherwise
 
@@ -31,8 +27,8 @@ class Pairs(NamedTuple):
 def read_pairs(source: str | os.PathLike[str] | Sequence[Any], dim: int | None = None) -> Pairs:
     """Check training data: a file with ``x``, ``y`` and perhaps ``pos``, or a tuple of those arrays."""
     if isinstance(source, str | os.PathLike):
-        with _naming(source):
-            arrays = _read(Path(source), ["x", "y"], ["pos"])
+        with naming(source):
+            arrays = read_arrays(Path(source), ["x", "y"], ["pos"])
             return _pairs(arrays["x"], arrays["y"], arrays.get("pos"), dim)
     if not isinstance(source, tuple | list) or len(source) not in (2, 3):
         raise TypeError("data must be a path, (x, y) or (x, y, pos)")
@@ -42,9 +38,9 @@ def read_pairs(source: str | os.PathLike[str] | Sequence[Any], dim: int | None =
 def read_inputs(source: Any, channels: int, field: tuple[int, ...], double: bool) -> tuple[Tensor, bool]:
     """Check a model's input, an array or a file. Give it as a batch, and whether it was a single field."""
     if isinstance(source, str | os.PathLike):
-        with _naming(source):
-            return read_inputs(_read(Path(source), ["x"], [])["x"], channels, field, double)
-    x = _array(source, "x")
+        with naming(source):
+            return read_inputs(read_arrays(Path(source), ["x"], [])["x"], channels, field, double)
+    x = as_array(source, "x")
     one = (channels, *field) if channels > 1 else field
     single = x.shape == one
     if not single and x.shape[1:] not in (one, (channels, *field)):
@@ -54,112 +50,6 @@ def read_inputs(source: Any, channels: int, field: tuple[int, ...], double: bool
             f"x has the shape {list(x.shape)}, but the model takes [samples, {sizes}] or [{sizes}]{hint}"
         )
     return _finite(x[None] if single else x, "x", np.float64 if double else np.float32), single
-
-
-@contextmanager
-def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        named = str(error).startswith(f"{Path(path)} is too large")
-        raise ValueError(str(error) if named else f"{path}: {error}") from None
-    except MemoryError:
-        raise ValueError(f"{path} does not fit in memory") from None
-
-
-@contextmanager
-def _report_damage(suffix: str) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except pickle.UnpicklingError:
-        raise ValueError(
-            "it is damaged, or holds objects other than tensors, which are never loaded"
-        ) from None
-    except Exception as error:  # zipfile, zlib, numpy and torch each raise kinds of their own
-        cause = str(error).partition("\n")[0][:80] or type(error).__name__
-        raise ValueError(f"it is damaged or not a {suffix} file ({cause})") from error
-
-
-def _read(path: Path, needed: list[str], optional: list[str]) -> dict[str, Any]:
-    suffix = path.suffix.lower()
-    kinds = [".npy"] * (needed == ["x"]) + [".npz", ".pt"]
-    with path.expanduser().open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        check_limit(path, size, "bytes")
-        if suffix not in kinds:
-            raise ValueError(f"expected a {' or '.join(kinds)} file with {' and '.join(needed)}")
-        if suffix == ".npy":
-            return {"x": _read_npy(path, file, size, "x")}
-        if suffix == ".pt":
-            with _report_damage(suffix):
-                stored = torch.load(file, map_location="cpu", weights_only=True)
-            if isinstance(stored, Tensor) and needed == ["x"]:
-                stored = {"x": stored}
-            if not isinstance(stored, dict):
-                raise ValueError(
-                    f"it holds a {type(stored).__name__}, not a dict with {' and '.join(needed)}"
-                )
-            arrays = {key: stored[key] for key in _find_keys(list(stored), needed, optional)}
-            for value in arrays.values():  # an expanded tensor is far larger than its file
-                check_limit(path, value.numel() if isinstance(value, Tensor) else 0, "values in one array")
-            return arrays
-        with _report_damage(suffix):
-            archive = ZipFile(file)
-        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        arrays = {}
-        for key in _find_keys(list(members), needed, optional):
-            with _report_damage(suffix):
-                member = archive.open(members[key])
-            with member:
-                arrays[key] = _read_npy(path, member, members[key].file_size, key)
-        return arrays
-
-
-def _find_keys(stored: list[Any], needed: list[str], optional: list[str]) -> list[str]:
-    if missing := [key for key in needed if key not in stored]:
-        held = ", ".join(str(key)[:30] for key in stored[:12]) or "no arrays"
-        raise ValueError(f"no array is named {' or '.join(missing)}; it holds {held}")
-    return [key for key in needed + optional if key in stored]
-
-
-def _read_npy(path: Path, file: IO[bytes], size: int, key: str) -> np.ndarray:
-    """Allocate nothing until the header has passed."""
-    with _report_damage(path.suffix):
-        old = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
-    _check_dtype(dtype, key)
-    check_limit(path, math.prod(shape), "values in one array")
-    check_limit(path, math.prod(shape) * dtype.itemsize, "bytes")
-    if math.prod(shape) * dtype.itemsize > size:
-        raise ValueError(f"it is damaged: {key} claims the shape {list(shape)} but holds less data")
-    with _report_damage(path.suffix):
-        file.seek(0)
-        return npy.read_array(file, allow_pickle=False)
-
-
-def _check_dtype(dtype: np.dtype, name: str) -> None:
-    if dtype.hasobject:
-        raise ValueError(f"{name} holds objects, which are never loaded; save a plain array of numbers")
-    if dtype.kind not in "biuf":
-        hint = "; make the real and imaginary parts two channels" if dtype.kind == "c" else ""
-        raise ValueError(f"{name} must hold real numbers, not {dtype}{hint}")
-
-
-def _array(values: Any, name: str) -> np.ndarray:
-    if isinstance(values, Tensor):
-        if values.layout != torch.strided or values.is_nested or values.is_quantized or values.is_meta:
-            raise ValueError(f"{name} must be a plain dense tensor")
-        if values.is_floating_point() and values.dtype != torch.float64:
-            values = values.float()  # numpy has no bfloat16
-        values = values.numpy(force=True)
-    if not isinstance(values, np.ndarray):
-        raise ValueError(f"{name} must be an array or a tensor, not a {type(values).__name__}")
-    _check_dtype(values.dtype, name)
-    if not values.size:
-        raise ValueError(f"{name} is empty: its shape is {list(values.shape)}")
-    return values
 
 
 def _finite(values: np.ndarray, name: str, dtype: type, item: str = "sample") -> Tensor:
@@ -174,7 +64,7 @@ def _finite(values: np.ndarray, name: str, dtype: type, item: str = "sample") ->
 
 
 def _pairs(x: Any, y: Any, pos: Any, dim: int | None) -> Pairs:
-    x, y = _array(x, "x"), _array(y, "y")
+    x, y = as_array(x, "x"), as_array(y, "y")
     for name, values in ("x", x), ("y", y):
         if not 2 <= values.ndim <= 4:
             raise ValueError(
@@ -188,7 +78,7 @@ def _pairs(x: Any, y: Any, pos: Any, dim: int | None) -> Pairs:
     elif dim is not None:
         raise ValueError("dim is for grids, but pos makes these scattered points")
     else:
-        pos = _positions(_array(pos, "pos"), x.shape, y.shape)
+        pos = _positions(as_array(pos, "pos"), x.shape, y.shape)
         field = (len(pos),)
     inputs = _finite(x, "x", np.float32).view(len(x), -1, *field)
     targets = _finite(y, "y", np.float32).view(len(y), -1, *field)

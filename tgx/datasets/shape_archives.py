@@ -7,15 +7,16 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
-from tgx.datasets.fields import _naming, _read, _report_damage
+from tgx._naming import naming
+from tgx.datasets.array_files import read_arrays, report_damage
 from tgx.datasets.shape_folders import is_mesh, name_order
-from tgx.mesh.files import naming, parse
+from tgx.mesh.files import parse
 from tgx.mesh.limits import check_limit
 
 
 def read_npz_shapes(path: Path) -> list[Data]:
-    with _naming(path):
-        arrays = _read(path, ["pos", "face"], [])
+    with naming(path):
+        arrays = read_arrays(path, ["pos", "face"], [])
         pos, face = arrays["pos"], arrays["face"]
         if pos.ndim != 3 or pos.shape[2] != 3 or not pos.size:
             raise ValueError(f"pos must be [meshes, vertices, 3], not {list(pos.shape)}")
@@ -33,7 +34,7 @@ def _read_names(path: Path, count: int) -> list[str]:
         if "name" not in archive:
             return list(map(str, range(count)))
         check_limit(sum(member.file_size for member in archive.zip.infolist()), "bytes")
-        with _report_damage(".npz"):
+        with report_damage(".npz"):
             names = np.asarray(archive["name"])
     if names.shape != (count,):
         raise ValueError(f"name has the shape {list(names.shape)}, but pos holds {count} meshes")
@@ -43,7 +44,7 @@ def _read_names(path: Path, count: int) -> list[str]:
 def read_faust_zip(path: Path) -> list[Data]:
     with path.open("rb") as file:
         with naming(path):
-            with _report_damage(".zip"):
+            with report_damage(".zip"):
                 archive = ZipFile(file)
             members = {PurePosixPath(member.filename): member for member in archive.infolist()}
             meshes = [name for name in members if name.parent.name == "registrations" and is_mesh(name)]
@@ -53,7 +54,7 @@ def read_faust_zip(path: Path) -> list[Data]:
         shapes = []
         for name in sorted(meshes, key=name_order):
             with naming(f"{path}/{name}"):
-                with _report_damage(".zip"):
+                with report_damage(".zip"):
                     content = archive.read(members[name])
                 shapes.append(parse(content, name.suffix, torch.float64).update({"name": f"{path}/{name}"}))
     return shapes

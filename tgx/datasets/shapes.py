@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx._naming import naming
 from tgx.datasets.shape_archives import read_faust_zip, read_npz_shapes
 from tgx.datasets.shape_folders import find_meshes, find_point_files
-from tgx.mesh.files import naming, read, read_bytes
+from tgx.mesh.files import read, read_bytes
 from tgx.mesh.surface import area
 from tgx.mesh.text import Lines, Table, decode
 from tgx.mesh.validation import check_mesh

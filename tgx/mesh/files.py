@@ -1,7 +1,5 @@
 """Reading and writing mesh files, whose format is their suffix."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
@@ -11,6 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx._atomic import StrPath, write_atomically
+from tgx._naming import naming
 from tgx.mesh import obj, off, ply, stl
 from tgx.mesh.limits import check_limit
 from tgx.mesh.polygons import Polygons, triangulate
@@ -54,16 +53,6 @@ def write(path: StrPath, mesh: Data, colors: Tensor | np.ndarray | None = None) 
         levels = None if colors is None else _color_levels(colors, len(pos))
         content = encode(pos.cpu().numpy(), face.T.cpu().numpy(), levels)
     write_atomically(Path(path).expanduser(), content)
-
-
-@contextmanager
-def naming(name: StrPath) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
-    except MemoryError:
-        raise ValueError(f"{name} does not fit in memory") from None
 
 
 def read_bytes(path: Path) -> bytes:

@@ -221,7 +221,7 @@ def _check_points(shapes: list[Data], count: int, template: str) -> None:
         if len(shape.point_index) != count:
             raise ValueError(
                 f"{shape.name} has {len(shape.point_index):,} registered points, but {template} has "
-                f"{count:,}. Meshes must share their vertex numbering, or each list its corresponding vertices"
+                f"{count:,}. Meshes must share their vertex numbering, or each list its points"
             )
 
 

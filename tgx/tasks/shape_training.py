@@ -26,7 +26,7 @@ REMESHED = 0.6  # of the steps
 CLASSES = 2048  # that a step tells apart
 WARM_UP = 0.03
 DECAY = 0.05
-RATES = {"diffusion": 6e-3, "paper": 3e-3, "extrinsic": 3e-3}
+RATES = {"diffusion": 1.2e-2, "paper": 3e-3, "extrinsic": 3e-3}
 
 
 class Fit(NamedTuple):

@@ -1,0 +1,94 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Data
+
+from tests.surfaces import sphere
+from tgx.cli import main
+from tgx.mesh import read, write
+from tgx.models import GCN, ShapeMatcher, load, save
+
+TRAIN = "match train --width 8 --depth 1 --steps 3 --out new"
+
+
+@pytest.fixture
+def tgx(tmp_path, monkeypatch, capsys):
+    """Run a command line in a folder of small meshes and models."""
+
+    def run(line):
+        try:
+            status = main(line.split())
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    mesh = sphere(60, 0.3)
+    for folder in "shapes", "uneven", "nan", "empty":
+        Path(folder).mkdir()
+    for number in range(5):
+        write(f"shapes/{number}.ply", Data(pos=mesh.pos * (1 + torch.rand(3) / 9), face=mesh.face))
+    write("uneven/a.off", mesh)
+    write("uneven/b.off", sphere(50))
+    write("nan/a.obj", mesh)
+    Path("nan/b.obj").write_text("v nan 0 0\n" + Path("nan/a.obj").read_text())
+    save(ShapeMatcher(mesh, width=8, depth=1), "matcher")
+    save(GCN(in_channels=16, out_channels=2), "gcn")
+    return run
+
+
+def test_train_evaluate_predict(tgx):
+    status, out, _ = tgx(f"{TRAIN} shapes --holdout 2 --plot curve.png --json")
+    trained = json.loads(out)
+    assert (status, trained["holdout"], trained["steps"]) == (0, 2, 3)
+    assert len(list(Path("data/matching").iterdir())) == 3
+    scored = json.loads(tgx("match evaluate new shapes --last 2 --json")[1])
+    assert (scored["exact"], scored["mean_error"]) == (trained["exact"], trained["mean_error"])
+    assert "On 5 shape(s)" in tgx("match evaluate new shapes --no-refine")[1]
+
+    assert tgx("match predict new uneven/b.off --out map.txt --plot map.png --ply map.ply")[0] == 0
+    assert np.loadtxt("map.txt", dtype=int).tolist() == load("new").match(sphere(50)).tolist()
+    assert torch.equal(read("map.ply", dtype=torch.float64).pos, sphere(50).pos)
+    assert b"property uchar red" in Path("map.ply").read_bytes()
+    assert all(Path(name).read_bytes().startswith(b"\x89PNG") for name in ("curve.png", "map.png"))
+
+
+def test_no_holdout_and_no_cache(tgx):
+    assert json.loads(tgx(f"{TRAIN} shapes --holdout 0 --no-cache --json")[1])["exact"] is None
+    assert not Path("data").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"{TRAIN} uneven", "uneven/b.off has 50 vertices, but uneven/a.off has 60"),
+        (f"{TRAIN} empty", "empty"),
+        (f"{TRAIN} nan", "nan/b.obj"),
+        (f"{TRAIN} shapes --holdout 5", "with 5 shapes, holdout must be a whole number from 0 to 4, not 5"),
+        (f"{TRAIN} shapes --holdout 0 --plot c.png", "no shape is held out"),
+        (f"{TRAIN} shapes --minutes 1", "minutes or steps"),
+        (f"{TRAIN} shapes --out shapes/1.ply", "one of the inputs"),
+        ("match evaluate gcn shapes", "gcn holds a GCN, not a ShapeMatcher"),
+        ("match evaluate matcher shapes --last 6", "last must be"),
+        ("match predict matcher nan/b.obj --out new", "nan/b.obj"),
+        ("match predict matcher shapes/0.ply --out new --ply shapes/0.ply", "one of the inputs"),
+        ("match predict matcher shapes/0.ply --out new --ply a.obj", "ends in .ply"),
+        ("operator predict matcher x.npy --out y.npy", "holds a ShapeMatcher"),
+    ],
+)
+def test_errors_name_their_cause_and_write_nothing(tgx, line, message):
+    status, out, err = tgx(line)
+    assert (status, out) == (1, "")
+    assert message in err
+    assert not Path("new").exists()
+
+
+def test_a_missing_extra_is_named(tgx, monkeypatch):
+    monkeypatch.setitem(sys.modules, "robust_laplacian", None)
+    status, _, err = tgx(f"{TRAIN} shapes")
+    assert status == 1
+    assert "needs robust_laplacian, of tgx's extra 'mesh'" in err

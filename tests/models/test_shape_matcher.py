@@ -1,0 +1,133 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests.surfaces import as_mesh, faulty_meshes, sphere
+from tgx.datasets import creatures
+from tgx.mesh.resampling import subdivide, unchanged
+from tgx.models import ShapeMatcher, load, save, shape_matcher
+from tgx.models.refinement import isometry_prior
+
+VERSION_1 = Path(__file__).with_name("version1")
+DESIGNS = ["diffusion", "paper", "extrinsic"]
+
+
+def blob(vertices=150):
+    mesh = sphere(vertices, 0.3)
+    mesh.pos = mesh.pos * torch.tensor([1.0, 1.4, 2]) + 0.3 * mesh.pos.roll(1, 1) ** 2
+    return mesh
+
+
+def untrained(design="diffusion", **options):
+    return ShapeMatcher(blob(), design, **options).eval()
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("vertices", [150, 700])
+def test_the_logits_ignore_position_scale_order_and_if_intrinsic_orientation(design, vertices):
+    model, mesh, order = untrained(design), blob(vertices), torch.randperm(vertices)
+    pos, face = mesh.pos[order].numpy() * 37 + 500, order.argsort()[mesh.face].T
+    logits = model(model.prepare(mesh))[order]
+    assert logits.std(0).mean() > 1e-3
+    torch.testing.assert_close(model(model.prepare(as_mesh(pos, face))), logits, atol=1e-4, rtol=1e-3)
+    turned = model(model.prepare(as_mesh(Rotation.random(random_state=0).apply(pos), face)))
+    assert torch.allclose(turned, logits, atol=1e-4, rtol=1e-3) == (design != "extrinsic")
+
+
+def test_a_mirror_image_is_another_shape():
+    model, mesh = untrained(), blob()
+    mirrored = as_mesh(mesh.pos * torch.tensor([-1, 1, 1]), mesh.face.T)
+    assert (model(model.prepare(mesh)) - model(model.prepare(mirrored))).abs().mean() > 0.1
+
+
+def test_matches_are_the_largest_logits_and_rows_and_classes_pick_from_them(monkeypatch):
+    monkeypatch.setattr(shape_matcher, "SCORES_AT_ONCE", 1)
+    model, mesh = untrained(), blob(400)
+    torch.nn.init.normal_(model.classes.weight)
+    torch.nn.init.normal_(model.classes.bias)
+    inputs, rows, classes = model.prepare(mesh), torch.tensor([399, 2]), torch.tensor([5, 149, 0])
+    logits = model(inputs)
+    assert torch.equal(model.match(mesh, refine=False), logits.argmax(1))
+    torch.testing.assert_close(model(inputs, rows, classes), logits[rows][:, classes], atol=1e-4, rtol=1e-4)
+
+
+def test_matching_makes_no_array_of_all_pairs():
+    class Largest(TorchDispatchMode):
+        size = 0
+
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs or {})
+            self.size = max(self.size, result.numel() if isinstance(result, torch.Tensor) else 0)
+            return result
+
+    fine = subdivide(unchanged(blob(2000).pos, blob(2000).face))
+    mesh = as_mesh(fine.pos, fine.face.T)
+    model = ShapeMatcher(mesh, resolution=200)
+    with Largest() as largest:
+        assert model.match(mesh).shape == (7994,)
+    assert 7994 < largest.size < 7994**2 / 10
+
+
+def test_refinement_outvotes_a_limb_that_was_taken_for_another():
+    template, posed = creatures(2)
+    model = ShapeMatcher(template)
+    inputs, count = model.prepare(posed), len(template.pos)
+    truth = inputs["corners"][:, 0].argsort()
+    centred = template.pos - template.pos.mean(0)
+    tip = centred.norm(dim=1).argmax()
+    limb = (centred[truth] - centred[tip]).norm(dim=1).argsort()[:40]
+    logits = 8 * torch.eye(count)[truth]
+    logits[limb, (centred - centred[tip]).norm(dim=1).argmax()] = 11
+    here, there = isometry_prior(logits, torch.eye(count), torch.zeros(count), inputs, model.template_vectors)
+    assert (logits.argmax(1) != truth).sum() == 40
+    assert torch.equal((logits - torch.cdist(here, there) ** 2).argmax(1), truth)
+
+
+@pytest.mark.parametrize("fault", faulty_meshes())
+def test_a_faulty_mesh_is_matched_or_refused_by_name(fault):
+    mesh, model = faulty_meshes()[fault][0].update({"name": "odd.ply"}), untrained(width=8, depth=1)
+    if fault in ("all on a line", "all at a point", "no faces", "empty"):
+        with pytest.raises(ValueError, match=r"odd\.ply has no surface"):
+            model.match(mesh)
+    else:
+        matches = model.match(mesh)
+        assert matches.shape == (len(mesh.pos),)
+        assert 0 <= matches.min() <= matches.max() < 150
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_a_file_keeps_the_template_and_the_matches(design, tmp_path):
+    template = blob().update({"point_index": torch.tensor([4, 4, 9])})
+    model = ShapeMatcher(template, design)
+    save(model, tmp_path / "m")
+    loaded = load(tmp_path / "m")
+    assert all(torch.equal(loaded.template[key], template[key]) for key in ("pos", "face", "point_index"))
+    assert torch.equal(loaded.match(blob(170)), model.match(blob(170)))
+    assert model.network.training
+
+
+def test_a_version_1_file_gives_its_logits():
+    model = load(VERSION_1 / "matcher.safetensors")
+    expected = json.loads((VERSION_1 / "matcher_outputs.json").read_text())
+    logits = model(model.prepare(model.template), torch.arange(8), torch.arange(4))
+    torch.testing.assert_close(logits, torch.tensor(expected["logits"]), atol=1e-3, rtol=1e-3)
+    assert np.mean(model.match(model.template).numpy() == expected["matches"]) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"design": "best"}, "unknown design 'best'"),
+        ({"width": 0}, "width must be .* not 0"),
+        ({"resolution": 2.5}, "resolution must be .* not 2.5"),
+        ({"design": "paper", "depth": 3}, "depth is for the diffusion design"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(ValueError, match=message):
+        ShapeMatcher(blob(), **options)

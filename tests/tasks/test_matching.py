@@ -1,0 +1,113 @@
+import pytest
+import torch
+from scipy.spatial import KDTree
+from torch_geometric.data import Data
+
+from tgx.datasets import creatures
+from tgx.mesh import match_scores
+from tgx.mesh.resampling import decimate, unchanged
+from tgx.models import ShapeMatcher
+from tgx.tasks import evaluate_matcher, predict_matches, shape_training, train_matcher
+
+SMALL = {"width": 8, "depth": 1, "resolution": 150, "root": None}
+
+
+@pytest.fixture(scope="module")
+def shapes():
+    return creatures(10)
+
+
+@pytest.fixture(scope="module")
+def trained(shapes):
+    return train_matcher(shapes, steps=200, width=32, depth=2, resolution=400, root=None)
+
+
+def test_it_learns_to_match_new_poses(trained, shapes):
+    assert (trained.holdout, trained.steps, trained.copies) == (2, 200, 25)
+    assert trained.scores.errors.shape == (2, 958)
+    assert trained.scores.mean_error < 0.05  # 0.5 by chance, and 0.25 with left for right
+    assert torch.equal(evaluate_matcher(trained.model, shapes, last=2).errors, trained.scores.errors)
+
+
+def test_it_matches_another_triangulation(trained, shapes):
+    pos, face, *_ = decimate(unchanged(shapes[-1].pos, shapes[-1].face), 450)
+    truth = torch.from_numpy(KDTree(shapes[-1].pos).query(pos)[1])
+    matches = predict_matches(trained.model, Data(pos=pos, face=face))
+    assert match_scores(shapes[0], matches, truth).mean_error < 0.06
+
+
+def test_registered_points_stand_in_for_a_shared_numbering(shapes):
+    def renumbered(shape):
+        order = torch.randperm(len(shape.pos))
+        return Data(pos=shape.pos[order], face=order.argsort()[shape.face], point_index=order.argsort())
+
+    options = SMALL | {"steps": 30, "holdout": 1, "augment": False}
+    plain = train_matcher(shapes[:2], **options)
+    mixed = train_matcher([shapes[0], renumbered(shapes[1])], **options)
+    assert torch.equal(plain.scores.errors, mixed.scores.errors)
+
+    template, other = renumbered(shapes[0]), renumbered(shapes[1])
+    result = train_matcher([template, other], **options | {"width": 32, "steps": 100})
+    assert result.scores.mean_error < 0.2
+
+
+def test_a_run_repeats_from_its_cache_and_a_damaged_copy_is_made_again(shapes, tmp_path, monkeypatch):
+    def weights(meshes=shapes[:3], **changes):
+        options = SMALL | {"steps": 24, "holdout": 0, "root": tmp_path} | changes
+        return train_matcher(meshes, **options).model.classes.weight
+
+    first, files = weights(), sorted(tmp_path.glob("matching/*"))
+    assert len(files) == 3
+    with monkeypatch.context() as patch:
+        patch.setattr(ShapeMatcher, "_inputs", None)
+        assert torch.equal(weights(), first)
+    content = files[0].read_bytes()
+    files[0].write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    with pytest.warns(UserWarning, match="damaged"):
+        assert torch.equal(weights(), first)
+    assert files[0].read_bytes() == content
+    assert not torch.equal(weights([shapes[0], shapes[1], shapes[3]]), first)
+    assert not torch.equal(weights(seed=1), first)
+    with pytest.warns(UserWarning, match="without the cache"):
+        assert torch.equal(weights(root=files[0]), first)
+
+
+def test_the_time_covers_preparing_and_training(shapes, monkeypatch):
+    ticks = iter(range(10**6))
+    monkeypatch.setattr(shape_training, "perf_counter", lambda: next(ticks))
+    result = train_matcher(shapes[:2], holdout=0, minutes=0.5, **SMALL)
+    assert (result.copies, result.scores) == (8, None)
+    assert 29 <= result.seconds <= 31
+
+
+@pytest.mark.parametrize("design", ["paper", "extrinsic"])
+def test_the_published_designs_train_on_the_shapes_as_they_are(design, shapes):
+    result = train_matcher(shapes[:2], design=design, steps=3, resolution=150, holdout=0, root=None)
+    assert result.copies == 2
+    assert all(parameter.isfinite().all() for parameter in result.model.parameters())
+
+
+def test_sampled_classes_hold_the_labels():
+    labels = torch.tensor([70_000, 3, 3, 99_999])
+    classes, places = shape_training._sample_classes(labels, 100_000)
+    assert torch.equal(classes[places], labels)
+    assert 1900 < len(classes) == len(classes.unique()) <= 2048
+
+
+def test_bad_shapes_are_named(shapes, trained):
+    short = Data(pos=shapes[1].pos.repeat(2, 1), face=shapes[1].face)
+    with pytest.raises(ValueError, match="shape 1 has 1,916 registered points"):
+        train_matcher([shapes[0], short], steps=1)
+    with pytest.raises(
+        ValueError, match="shape 0 has 1,916 registered points, but the model's template has 958"
+    ):
+        evaluate_matcher(trained.model, [short])
+    with pytest.raises(ValueError, match="shape 1 has a position that is not finite"):
+        train_matcher([shapes[0], Data(pos=shapes[1].pos * torch.nan, face=shapes[1].face)], steps=1)
+    with pytest.raises(ValueError, match="its point_index holds 958"):
+        train_matcher([shapes[0].clone().update({"point_index": torch.tensor([958])})], steps=1)
+
+
+def test_divergence_is_an_error(shapes):
+    with pytest.raises(FloatingPointError, match="Lower the learning rate"):
+        train_matcher(shapes[:1], steps=20, lr=1e30, **SMALL)
