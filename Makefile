@@ -16,14 +16,14 @@ lint: .venv/lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/core
+bench: .venv/benchmarks
 	$(BIN)/python -m benchmarks
 
 .venv/core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(INSTALL) .
+	$(INSTALL) '.[mesh]'
 	touch $@
 
-.venv/test .venv/lint: .venv/core
+.venv/test .venv/lint .venv/benchmarks: .venv/core
 	$(INSTALL) '.[$(@F)]'
 	touch $@

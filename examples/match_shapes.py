@@ -17,7 +17,7 @@ from tgx.mesh import match_scores, write
 from tgx.tasks import predict_matches, train_matcher
 
 
-def main(out: Path = Path("tgx-demo"), shapes: int = 24, minutes: float = 1) -> None:
+def main(out: Path = Path("tgx-demo"), shapes: int = 24, minutes: float = 2) -> None:
     *registered, new = creatures(shapes + 1)
     (out / "shapes").mkdir(parents=True, exist_ok=True)
     for number, shape in enumerate(registered):

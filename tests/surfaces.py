@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 
 
 def as_mesh(pos, face):
-    pos, face = np.array(pos, dtype=float).reshape(-1, 3), np.array(face, dtype=np.int64).reshape(-1, 3)
+    pos, face = np.asarray(pos).astype(float).reshape(-1, 3), np.asarray(face).astype(int).reshape(-1, 3)
     return Data(pos=torch.from_numpy(pos), face=torch.from_numpy(face).T)
 
 
@@ -19,6 +19,13 @@ def sphere(vertices, bumps=0.0):
     face = ConvexHull(pos).simplices
     face = np.where(np.linalg.det(pos[face])[:, None] > 0, face, face[:, ::-1])
     return as_mesh(pos * (1 + bumps * np.sin(5 * pos).prod(1, keepdims=True)), face)
+
+
+def blob(vertices=150):
+    """With no symmetry."""
+    mesh = sphere(vertices, 0.3)
+    mesh.pos = mesh.pos * torch.tensor([1.0, 1.4, 2]) + 0.3 * mesh.pos.roll(1, 1) ** 2
+    return mesh
 
 
 def sheet(columns, rows, jitter=0.0):

@@ -7,7 +7,7 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.surfaces import as_mesh, faulty_meshes, sphere
+from tests.surfaces import as_mesh, blob, faulty_meshes
 from tgx.datasets import creatures
 from tgx.mesh.resampling import subdivide, unchanged
 from tgx.models import ShapeMatcher, load, save, shape_matcher
@@ -17,20 +17,14 @@ VERSION_1 = Path(__file__).with_name("version1")
 DESIGNS = ["diffusion", "paper", "extrinsic"]
 
 
-def blob(vertices=150):
-    mesh = sphere(vertices, 0.3)
-    mesh.pos = mesh.pos * torch.tensor([1.0, 1.4, 2]) + 0.3 * mesh.pos.roll(1, 1) ** 2
-    return mesh
-
-
 def untrained(design="diffusion", **options):
     return ShapeMatcher(blob(), design, **options).eval()
 
 
 @pytest.mark.parametrize("design", DESIGNS)
-@pytest.mark.parametrize("vertices", [150, 700])
+@pytest.mark.parametrize("vertices", [600, 1200])
 def test_the_logits_ignore_position_scale_order_and_if_intrinsic_orientation(design, vertices):
-    model, mesh, order = untrained(design), blob(vertices), torch.randperm(vertices)
+    model, mesh, order = ShapeMatcher(blob(600), design).eval(), blob(vertices), torch.randperm(vertices)
     pos, face = mesh.pos[order].numpy() * 37 + 500, order.argsort()[mesh.face].T
     logits = model(model.prepare(mesh))[order]
     assert logits.std(0).mean() > 1e-3

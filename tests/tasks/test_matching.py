@@ -3,7 +3,7 @@ import torch
 from scipy.spatial import KDTree
 from torch_geometric.data import Data
 
-from tgx.datasets import creatures
+from tests.surfaces import blob
 from tgx.mesh import match_scores
 from tgx.mesh.resampling import decimate, unchanged
 from tgx.models import ShapeMatcher
@@ -14,26 +14,28 @@ SMALL = {"width": 8, "depth": 1, "resolution": 150, "root": None}
 
 @pytest.fixture(scope="module")
 def shapes():
-    return creatures(10)
+    """Stretched copies of a lopsided blob, which has no symmetry to be slow to learn."""
+    template, stretch = blob(300), torch.rand(10, 3, generator=torch.Generator().manual_seed(0))
+    return [Data(pos=template.pos * (1 + each / 5), face=template.face) for each in stretch]
 
 
 @pytest.fixture(scope="module")
 def trained(shapes):
-    return train_matcher(shapes, steps=200, width=32, depth=2, resolution=400, root=None)
+    return train_matcher(shapes, steps=160, width=32, depth=2, root=None)
 
 
 def test_it_learns_to_match_new_poses(trained, shapes):
-    assert (trained.holdout, trained.steps, trained.copies) == (2, 200, 25)
-    assert trained.scores.errors.shape == (2, 958)
-    assert trained.scores.mean_error < 0.05  # 0.5 by chance, and 0.25 with left for right
+    assert (trained.holdout, trained.steps, trained.copies) == (2, 160, 20)
+    assert trained.scores.errors.shape == (2, 300)
+    assert trained.scores.mean_error < 0.02  # about 0.45 by chance
     assert torch.equal(evaluate_matcher(trained.model, shapes, last=2).errors, trained.scores.errors)
 
 
 def test_it_matches_another_triangulation(trained, shapes):
-    pos, face, *_ = decimate(unchanged(shapes[-1].pos, shapes[-1].face), 450)
+    pos, face, *_ = decimate(unchanged(shapes[-1].pos, shapes[-1].face), 180)
     truth = torch.from_numpy(KDTree(shapes[-1].pos).query(pos)[1])
     matches = predict_matches(trained.model, Data(pos=pos, face=face))
-    assert match_scores(shapes[0], matches, truth).mean_error < 0.06
+    assert match_scores(shapes[0], matches, truth).mean_error < 0.04
 
 
 def test_registered_points_stand_in_for_a_shared_numbering(shapes):
@@ -41,14 +43,14 @@ def test_registered_points_stand_in_for_a_shared_numbering(shapes):
         order = torch.randperm(len(shape.pos))
         return Data(pos=shape.pos[order], face=order.argsort()[shape.face], point_index=order.argsort())
 
-    options = SMALL | {"steps": 30, "holdout": 1, "augment": False}
+    options = SMALL | {"steps": 5, "holdout": 1, "augment": False}
     plain = train_matcher(shapes[:2], **options)
     mixed = train_matcher([shapes[0], renumbered(shapes[1])], **options)
     assert torch.equal(plain.scores.errors, mixed.scores.errors)
 
     template, other = renumbered(shapes[0]), renumbered(shapes[1])
-    result = train_matcher([template, other], **options | {"width": 32, "steps": 100})
-    assert result.scores.mean_error < 0.2
+    result = train_matcher([template, other], **options | {"width": 32, "steps": 50})
+    assert result.scores.mean_error < 0.1
 
 
 def test_a_run_repeats_from_its_cache_and_a_damaged_copy_is_made_again(shapes, tmp_path, monkeypatch):
@@ -96,16 +98,16 @@ def test_sampled_classes_hold_the_labels():
 
 def test_bad_shapes_are_named(shapes, trained):
     short = Data(pos=shapes[1].pos.repeat(2, 1), face=shapes[1].face)
-    with pytest.raises(ValueError, match="shape 1 has 1,916 registered points"):
+    with pytest.raises(ValueError, match="shape 1 has 600 registered points"):
         train_matcher([shapes[0], short], steps=1)
     with pytest.raises(
-        ValueError, match="shape 0 has 1,916 registered points, but the model's template has 958"
+        ValueError, match="shape 0 has 600 registered points, but the model's template has 300"
     ):
         evaluate_matcher(trained.model, [short])
     with pytest.raises(ValueError, match="shape 1 has a position that is not finite"):
         train_matcher([shapes[0], Data(pos=shapes[1].pos * torch.nan, face=shapes[1].face)], steps=1)
-    with pytest.raises(ValueError, match="its point_index holds 958"):
-        train_matcher([shapes[0].clone().update({"point_index": torch.tensor([958])})], steps=1)
+    with pytest.raises(ValueError, match="its point_index holds 300"):
+        train_matcher([shapes[0].clone().update({"point_index": torch.tensor([300])})], steps=1)
 
 
 def test_divergence_is_an_error(shapes):
