@@ -1,21 +1,28 @@
 """What all polynomial bases share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Integral
 from warnings import warn
 
 import torch
+from numpy.polynomial.chebyshev import chebvander
 from scipy.fft import dct
-from scipy.special import roots_legendre
+from scipy.optimize import nnls
 from torch import Tensor
 
+from tgx.filters.quadrature import gauss_legendre
+from tgx.filters.values import Response, values_of
+
 MAX_DEGREE = 1000  # binomial coefficients overflow float64 soon after
-FIT_POINTS = 1024
+MAX_CONDITION = 1e10  # float64 then keeps about the digits that float32 needs
+MAX_HEIGHT = 1e6  # beside values this large, float32 keeps one digit of a response of order 1
+MAX_CANCELLATION = 1e4  # float32 coefficients then keep three digits of the response
+SPOT_CHECKS = (0.0, 0.31, 1.17, 2.0)
 
 
 class Basis(ABC):
-    """K + 1 polynomials that span those of degree K. A subclass gives ``evaluate`` and ``all_pass``."""
+    """K + 1 polynomials in λ that span those of degree K. A subclass need only give ``evaluate``."""
 
     def __init__(self, K: int) -> None:
         if not isinstance(K, Integral) or not 0 <= int(K) <= MAX_DEGREE:
@@ -26,16 +33,21 @@ class Basis(ABC):
     def evaluate(self, lam: Tensor) -> Tensor:
         """Each polynomial at each float64 λ, as ``[*lam.shape, K + 1]``."""
 
-    @abstractmethod
     def all_pass(self) -> Tensor:
         """The float64 coefficients of the constant 1."""
+        one = torch.zeros(self.K + 1, dtype=torch.float64, device="cpu")
+        one[0] = 1
+        if (self._finite_values(self._nodes())[:, 0] == 1).all():
+            return one
+        return torch.linalg.lstsq(self._interpolate(), one[:, None], driver="gelsd").solution[:, 0]
 
     def to_chebyshev(self) -> Tensor:
-        """The float64 matrix from this basis's coefficients to those of T_k(λ - 1)."""
-        count = self.K + 1
-        angles = (torch.arange(count, dtype=torch.float64, device="cpu") + 0.5) * (torch.pi / count)
-        matrix = torch.from_numpy(dct(self.evaluate(1 + angles.cos()).numpy(), axis=0)) / count
-        matrix[0] /= 2
+        """The float64 matrix from this basis's coefficients to those of T_k(λ - 1).
+
+        Raises if the polynomials overflow, and warns if they are too ill-conditioned for their degree.
+        """
+        matrix = self._interpolate()
+        self._check_conditioning(matrix)
         return matrix
 
     def response(self, theta: Tensor | Sequence[float], lam: Tensor | Sequence[float] | float) -> Tensor:
@@ -54,31 +66,71 @@ class Basis(ABC):
             dtype
         )
 
-    def fit(self, h: Callable[[Tensor], Tensor]) -> Tensor:
-        """The float64 coefficients, unconstrained, that minimise ∫ (response - h)² dλ over [0, 2].
+    def fit(self, h: Response, *, nonnegative: bool = False) -> Tensor:
+        """The float64 coefficients that minimise ∫ (response - h)² dλ over [0, 2].
 
-        ``h`` maps a tensor of λ to the wanted response.
+        Args:
+            h: Maps a tensor of λ to the wanted response.
+            nonnegative: Keep every coefficient at 0 or more, as a layer's ``constraint="relu"`` does.
         """
-        nodes, weights = map(torch.from_numpy, roots_legendre(max(FIT_POINTS, 2 * self.K + 2)))
-        lam = nodes + 1
-        wanted = torch.as_tensor(h(lam.clone()), dtype=torch.float64, device="cpu")
-        if wanted.shape not in ((), lam.shape):
-            raise ValueError(
-                f"h must give one value for each of {len(lam)} λ, got shape {list(wanted.shape)}"
-            )
-        wanted = wanted.expand_as(lam)
-        if len(bad := (~wanted.isfinite()).nonzero()):
-            raise ValueError(f"h must be finite, got {wanted[bad[0]].item()} at λ = {lam[bad[0]].item():.6g}")
+        lam, weights = gauss_legendre(self.K)
+        wanted, values = values_of(h, lam), self._finite_values(lam)
+        self.to_chebyshev()  # for its checks
         root = weights.sqrt()[:, None]
-        problem = root * self.evaluate(lam), root * wanted[:, None]
-        theta = torch.linalg.lstsq(*problem, rcond=1e-12, driver="gelsd").solution[:, 0]
-        if theta.abs().max() > 1e4 * wanted.abs().max():
+        heights = values.abs().amax(0).clamp(min=1)  # or tall polynomials would push the rest below rcond
+        matrix, target = root * values / heights, root * wanted[:, None]
+        if nonnegative:
+            solution, _ = nnls(matrix.numpy(), target[:, 0].detach().numpy(), maxiter=100 * (self.K + 1))
+            theta = torch.from_numpy(solution) / heights
+        else:
+            theta = torch.linalg.lstsq(matrix, target, rcond=1e-12, driver="gelsd").solution[:, 0] / heights
+        if (terms := (values.abs() @ theta.abs()).max()) > MAX_CANCELLATION * wanted.abs().max():
             warn(
-                f"the fit in {self} has coefficients up to {theta.abs().max():.1e}, which cancel badly in "
-                "float32; use a lower degree or the Chebyshev basis",
+                f"the fit in {self} sums terms of up to {terms:.1e} in all, which cancel badly in float32; "
+                "use a lower degree or the Chebyshev basis",
                 stacklevel=2,
             )
         return theta
+
+    def _angles(self) -> Tensor:
+        return (torch.arange(self.K + 1, dtype=torch.float64, device="cpu") + 0.5) * (torch.pi / (self.K + 1))
+
+    def _nodes(self) -> Tensor:
+        """The zeros of T_(K+1)(λ - 1), descending."""
+        return 1 + self._angles().cos()
+
+    def _finite_values(self, lam: Tensor) -> Tensor:
+        values = self.evaluate(lam)
+        if values.shape != (len(lam), self.K + 1) or values.dtype != torch.float64:
+            raise ValueError(
+                f"{self}.evaluate must give float64 of shape {[len(lam), self.K + 1]} for {len(lam)} λ, "
+                f"got {values.dtype} of shape {list(values.shape)}"
+            )
+        if len(bad := values[~values.isfinite()]):
+            raise ValueError(f"{self} overflows float64 on [0, 2], where it gives {bad[0].item()}")
+        return values
+
+    def _interpolate(self) -> Tensor:
+        matrix = torch.from_numpy(dct(self._finite_values(self._nodes()).numpy(), axis=0)) / (self.K + 1)
+        matrix[0] /= 2
+        # Any function has an interpolant, but only a polynomial of degree K equals it between the nodes.
+        lam = matrix.new_tensor(SPOT_CHECKS)
+        series = torch.from_numpy(chebvander(lam.numpy() - 1, self.K)) @ matrix
+        if not (gap := (series - self._finite_values(lam)).abs().max()) <= 1e-6 * matrix.abs().max():
+            raise ValueError(
+                f"{self} is not made of polynomials of degree {self.K}, or loses their digits: "
+                f"it differs from its Chebyshev series by {gap:.1e}"
+            )
+        return matrix
+
+    def _check_conditioning(self, to_chebyshev: Tensor) -> None:
+        if (height := to_chebyshev.abs().sum(0).max()) > MAX_HEIGHT:
+            fault = f"its polynomials reach about {height:.0e} on [0, 2], and drown a response of order 1"
+        elif not (condition := torch.linalg.cond(to_chebyshev)) <= MAX_CONDITION:
+            fault = f"its condition number is {condition:.0e}, so some filters need coefficients that cancel"
+        else:
+            return
+        warn(f"{self} is ill-conditioned: {fault}; use a lower degree or the Chebyshev basis", stacklevel=3)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.K})"

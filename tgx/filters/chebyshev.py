@@ -17,8 +17,5 @@ class Chebyshev(Basis):
             terms.append(2 * terms[1] * terms[-1] - terms[-2])
         return torch.stack(terms[: self.K + 1], dim=-1)
 
-    def all_pass(self) -> Tensor:
-        return self.to_chebyshev()[0].clone()
-
     def to_chebyshev(self) -> Tensor:
         return torch.eye(self.K + 1, dtype=torch.float64, device="cpu")

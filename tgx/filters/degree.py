@@ -1,0 +1,43 @@
+"""The degree that a response needs."""
+
+import math
+
+import torch
+from numpy.polynomial.legendre import legvander
+
+from tgx.filters.basis import MAX_DEGREE
+from tgx.filters.quadrature import FEWEST_POINTS, gauss_legendre
+from tgx.filters.values import Response, number, values_of
+
+CHECKED_POINTS = 8193
+
+
+def degree_for(h: Response, error: float) -> int:
+    """The lowest degree at which a basis's ``fit(h)`` stays within ``error`` of ``h`` all over [0, 2].
+
+    On an undirected graph ‖y - h(L)x‖ is then at most ``error`` · ‖x‖, rounding apart. The error is
+    measured at 8193 points. Raises a ``ValueError`` if no degree up to 1000 reaches it.
+
+    >>> degree_for(lambda lam: lam**3, 1e-9)
+    3
+    """
+    error = number("error", error, "finite and positive", lambda value: 0 < value < math.inf)
+    # The points crowd towards the ends, as a polynomial's swings do.
+    checked = 1 - torch.linspace(0, torch.pi, CHECKED_POINTS, dtype=torch.float64, device="cpu").cos()
+    wanted = values_of(h, checked).detach()
+    # Low degrees first, since they are cheap. Up to the second, all fits share one quadrature rule.
+    for highest in 63, FEWEST_POINTS // 2 - 1, MAX_DEGREE:
+        lam, weights = gauss_legendre(highest)
+        root = weights.sqrt()
+        # With orthogonal columns, the fit of each degree is a leading part of the highest one.
+        q, r = torch.linalg.qr(root[:, None] * torch.from_numpy(legvander(lam.numpy() - 1, highest)))
+        target = q.T @ (root * values_of(h, lam).detach())
+        legendre = torch.from_numpy(legvander(checked.numpy() - 1, highest))
+        orthonormal = torch.linalg.solve_triangular(r, legendre, upper=True, left=False)
+        errors = ((orthonormal * target).cumsum(1) - wanted[:, None]).abs().amax(0)
+        if len(enough := (errors <= error).nonzero()):
+            return int(enough[0])
+    raise ValueError(
+        f"no degree up to {MAX_DEGREE} reaches an error of {error:g}: the least is {errors.min():.1e}, at "
+        f"degree {int(errors.argmin())}. A jump in h, a kink or float64's rounding sets such a limit"
+    )

@@ -1,0 +1,32 @@
+"""Checked values: of a response, and of the numbers that define one."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Response = Callable[[Tensor], Tensor]
+
+
+def values_of(h: Response, lam: Tensor) -> Tensor:
+    """``h`` at each λ of a CPU vector, as finite float64 numbers."""
+    if not callable(h):
+        raise ValueError(f"h must be a function of λ, got {h!r}")
+    values = torch.as_tensor(h(lam.clone()), dtype=torch.float64, device="cpu")
+    if values.shape not in ((), lam.shape):
+        raise ValueError(f"h must give one value for each of {len(lam)} λ, got shape {list(values.shape)}")
+    values = values.expand_as(lam)
+    if len(bad := (~values.isfinite()).nonzero()):
+        raise ValueError(f"h must be finite, got {values[bad[0]].item()} at λ = {lam[bad[0]].item():.6g}")
+    return values
+
+
+def number(name: str, value: float, allowed: str, is_allowed: Callable[[float], bool]) -> float:
+    """``value`` as a float, if it passes the test that ``allowed`` puts in words."""
+    try:
+        result = float(value)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a number, got {value!r}") from None
+    if not is_allowed(result):
+        raise ValueError(f"{name} must be {allowed}, got {result}")
+    return result
