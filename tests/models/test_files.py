@@ -42,7 +42,7 @@ def rewrite(path, arguments=None, tree=None, signed=True, **changes):
 @pytest.mark.parametrize("cls", MODELS.values())
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
 def test_round_trip(tmp_path, cls, dtype):
-    model = cls(3, 2, hidden_channels=4, dropout=0.25).to(dtype).eval()
+    model = cls(3, 2, dropout=0.25).to(dtype).eval()
     model.class_names = ["007", "naïve"]
     save(model, tmp_path / "model")
     random_state = torch.get_rng_state()

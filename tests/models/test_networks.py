@@ -6,11 +6,14 @@ from copy import deepcopy
 import pytest
 import torch
 import torch_geometric.nn as pyg
+from scipy.interpolate import BarycentricInterpolator
+from scipy.special import eval_jacobi
 from torch_geometric import EdgeIndex
 from torch_geometric.utils import erdos_renyi_graph, to_dense_adj
 
+from tests.oracles import dense_laplacian
 from tgx.graph import Laplacian
-from tgx.models import GCN, BernNet, ChebNet
+from tgx.models import GCN, GPRGNN, BernNet, ChebNet, ChebNetII, FavardGNN, JacobiConv
 
 NODES = 20
 
@@ -23,8 +26,12 @@ def graph():
     return x, edge_index, (1 + edge_index.sum(0) % 3).double()
 
 
+def build(cls, **options):
+    return cls(9, 4, **options, **({} if cls is JacobiConv else {"hidden_channels": 5})).double()
+
+
 def randomized(cls, **options):
-    model = cls(9, 4, hidden_channels=5, **options).double().eval()
+    model = build(cls, **options).eval()
     for parameter in model.parameters():
         if parameter.requires_grad:
             parameter.data.normal_()
@@ -42,6 +49,44 @@ def test_bernnet_is_the_papers_formula(graph):
     expected = basis * response @ basis.T @ model.lin2(model.lin1(x).relu())
     torch.testing.assert_close(model(x, edge_index, weight), expected)
     torch.testing.assert_close(model.response(lam), response)
+
+
+def test_chebnet2_interpolates_its_parameters(graph):
+    x, *edges = graph
+    model = randomized(ChebNetII, K=6)
+    lam, basis = torch.linalg.eigh(dense_laplacian(*edges, NODES))
+    nodes = [1 + math.cos((6 - j + 0.5) * math.pi / 7) for j in range(7)]
+    response = torch.tensor(BarycentricInterpolator(nodes, model.filter.theta.relu().tolist())(lam.numpy()))
+    torch.testing.assert_close(model(*graph), basis * response @ basis.T @ model.lin2(model.lin1(x).relu()))
+
+
+def test_gprgnn_starts_as_pygs_appnp(graph):
+    x, *edges = graph
+    model = build(GPRGNN, K=6, alpha=0.25).eval()
+    torch.testing.assert_close(model(*graph), pyg.APPNP(6, 0.25)(model.lin2(model.lin1(x).relu()), *edges))
+
+
+def test_jacobiconv_is_the_papers_formula(graph):
+    x, *edges = graph
+    model = randomized(JacobiConv, K=4, a=2.0, b=-0.25, gamma=1.5)
+    lam, basis = torch.linalg.eigh(dense_laplacian(*edges, NODES))
+    gammas, w = 1.5 * model.filter.eta.tanh(), model.filter.theta
+    polynomials = [torch.tensor(eval_jacobi(k, 2, -0.25, 1 - lam.numpy())) for k in range(5)]
+    response = sum(polynomials[k][:, None] * w[k] * gammas[:k].prod() for k in range(5))
+    y, expected = model(*graph), basis @ (response * (basis.T @ model.lin(x)))
+    torch.testing.assert_close(y, expected)
+    torch.testing.assert_close(model.response(lam), response)
+    gradients = (torch.autograd.grad(z.square().sum(), list(model.parameters())) for z in (y, expected))
+    torch.testing.assert_close(*gradients)
+
+
+def test_favardgnn_filters_each_hidden_channel(graph):
+    x, *edges = graph
+    model = randomized(FavardGNN, K=2)
+    model.filter.scale.data.uniform_(0.5, 2)
+    lam, basis = torch.linalg.eigh(dense_laplacian(*edges, NODES))
+    expected = model.lin2(basis @ (model.response(lam) * (basis.T @ model.lin1(x).relu())))
+    torch.testing.assert_close(model(*graph), expected)
 
 
 def test_chebnet_is_two_of_pygs_layers(graph):
@@ -62,14 +107,14 @@ def test_gcn_is_two_of_pygs_layers(graph):
     torch.testing.assert_close(model(x, *edges), second(first(x, *edges).relu(), *edges))
 
 
-@pytest.mark.parametrize("cls", [BernNet, ChebNet, GCN])
+@pytest.mark.parametrize("cls", [BernNet, ChebNet, ChebNetII, GPRGNN, JacobiConv, FavardGNN, GCN])
 class TestEachModel:
     def test_every_graph_form(self, cls, graph):
         x, edge_index, weight = graph
         model = randomized(cls)
         expected = model(x, edge_index, weight)
         adj_t = torch.sparse_coo_tensor(edge_index.flip(0), weight, (NODES, NODES))
-        laplacian = Laplacian(edge_index, weight, NODES, self_loops=cls is GCN)
+        laplacian = Laplacian(edge_index, weight, NODES, self_loops=cls in (GCN, GPRGNN))
         for form in (EdgeIndex(edge_index), weight), (adj_t,), (adj_t.to_sparse_csr(),), (laplacian,):
             torch.testing.assert_close(model(x, *form), expected)
         with pytest.raises(ValueError, match="edge_weight"):
@@ -90,7 +135,7 @@ class TestEachModel:
         assert not torch.equal(model.train()(*graph), model(*graph))
 
     def test_reset_restores_the_start(self, cls):
-        model, fresh = randomized(cls), cls(9, 4, hidden_channels=5).double()
+        model, fresh = randomized(cls), build(cls)
         for each in model, fresh:
             torch.manual_seed(1)
             each.reset_parameters()
@@ -99,8 +144,8 @@ class TestEachModel:
     def test_bad_sizes_are_named(self, cls, graph):
         with pytest.raises(ValueError, match=r"takes 8 features.* has 9"):
             cls(8, 4).double()(*graph)
-        with pytest.raises(ValueError, match=r"hidden_channels.* 0"):
-            cls(9, 4, hidden_channels=0)
+        with pytest.raises(ValueError, match=r"_channels.* 0"):
+            cls(9, 0) if cls is JacobiConv else cls(9, 4, hidden_channels=0)
         with pytest.raises(ValueError, match=r"dropout.* 1"):
             cls(9, 4, dropout=1)
 

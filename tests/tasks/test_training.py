@@ -32,7 +32,14 @@ def test_fit_equals_a_plain_loop():
     expected = min(history, key=lambda logits: F.cross_entropy(logits[val], y[val]))
     assert expected is not history[-1]
 
-    settings = {"lr": 0.01, "filter_lr": 0.03, "weight_decay": 0.01, "epochs": 25, "patience": 0}
+    settings = {
+        "lr": 0.01,
+        "filter_lr": 0.03,
+        "filter_decay": 0.0,
+        "weight_decay": 0.01,
+        "epochs": 25,
+        "patience": 0,
+    }
     result = fit(model, model.prepare(x, edges), y, train, val, settings, lambda: None)
     torch.testing.assert_close(result.logits, expected)
     torch.testing.assert_close(model(x, edges), expected)

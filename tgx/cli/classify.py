@@ -40,7 +40,7 @@ class Classify(Command):
     predictions: Path | None = None
     """Write every node's predicted class to this CSV file."""
     plot: Path | None = None
-    """Draw bernnet's response or monet's kernels in this .png, .pdf or .svg file."""
+    """Draw the learned response, or monet's kernels, in this .png, .pdf or .svg file."""
     settings: tyro.conf.OmitArgPrefixes[tyro.conf.FlagCreatePairsOff[Settings]] = field(
         default_factory=Settings
     )
@@ -107,7 +107,17 @@ class Classify(Command):
             f"{type(result.model).__name__} on {getattr(data, 'name', 'the graph')}, {result.split} split: "
             f"test accuracy {result.accuracy:.2%}{spread}"
         )
-        keys = ("split", "accuracy", "ci95", "roc_auc", "val_accuracy", "accuracies", "settings")
+        keys = (
+            "split",
+            "accuracy",
+            "ci95",
+            "roc_auc",
+            "roc_auc_ci95",
+            "val_accuracy",
+            "val_roc_auc",
+            "accuracies",
+            "settings",
+        )
         values = {key: getattr(result, key) for key in keys}
         return Report([line], {"model": self.model or "bernnet", "runs": runs, "seed": self.seed, **values})
 

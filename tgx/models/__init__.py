@@ -2,10 +2,27 @@
 
 from tgx.models.bernnet import BernNet
 from tgx.models.chebnet import ChebNet
+from tgx.models.chebnet2 import ChebNetII
+from tgx.models.favard import FavardGNN
 from tgx.models.files import load, save
 from tgx.models.gcn import GCN
+from tgx.models.gpr import GPRGNN
+from tgx.models.jacobi import JacobiConv
 from tgx.models.mnn import MNN
 from tgx.models.monet import MoNet
 from tgx.models.shape_matcher import ShapeMatcher
 
-__all__ = ["GCN", "MNN", "BernNet", "ChebNet", "MoNet", "ShapeMatcher", "load", "save"]
+__all__ = [
+    "GCN",
+    "GPRGNN",
+    "MNN",
+    "BernNet",
+    "ChebNet",
+    "ChebNetII",
+    "FavardGNN",
+    "JacobiConv",
+    "MoNet",
+    "ShapeMatcher",
+    "load",
+    "save",
+]

@@ -5,6 +5,7 @@ from tgx.nn.box_conv import BoxConv
 from tgx.nn.box_pool import BoxPool
 from tgx.nn.box_unpool import BoxUnpool
 from tgx.nn.cheb_conv import ChebConv
+from tgx.nn.favard_filter import FavardFilter
 from tgx.nn.gmm_conv import GMMConv
 from tgx.nn.patch_conv import PatchConv
 from tgx.nn.poly_filter import PolyFilter
@@ -16,6 +17,7 @@ __all__ = [
     "BoxPool",
     "BoxUnpool",
     "ChebConv",
+    "FavardFilter",
     "GMMConv",
     "PatchConv",
     "PolyFilter",

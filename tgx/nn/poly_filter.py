@@ -4,16 +4,13 @@ from warnings import warn
 
 import torch
 from torch import Tensor
-from torch_geometric.typing import SparseTensor
 
 from tgx.filters.basis import Basis
-from tgx.graph import Laplacian
-from tgx.graph.cache import LaplacianCache
+from tgx.nn.channel_filter import ChannelFilter
 from tgx.nn.constraints import CONSTRAINTS
-from tgx.nn.spectral import SpectralLayer
 
 
-class PolyFilter(SpectralLayer):
+class PolyFilter(ChannelFilter):
     """A learned polynomial of the normalised Laplacian: y = Σ_k θ_k p_k(L) x, in K sparse products.
 
     Args:
@@ -44,17 +41,13 @@ class PolyFilter(SpectralLayer):
         cached: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(channels, cached, **kwargs)
         if not isinstance(basis, Basis):
             raise TypeError(f"basis must come from tgx.filters, such as Bernstein(10), got {basis!r}")
         if constraint not in CONSTRAINTS:
             raise ValueError(f"constraint must be one of {list(CONSTRAINTS)}, got {constraint!r}")
-        if channels is not None and channels < 1:
-            raise ValueError(f"channels must be positive, or None for one shared filter, got {channels}")
         self.basis = basis
-        self.channels = channels
         self.constraint = constraint
-        self.cached = cached
         self._start = self._starting_theta(basis.all_pass() if init is None else init)
         self.theta = torch.nn.Parameter(torch.empty(self._start.shape))
         # Not a buffer, which `.half()` would round, and weight averaging and DDP would overwrite.
@@ -81,7 +74,6 @@ class PolyFilter(SpectralLayer):
     def reset_parameters(self) -> None:
         super().reset_parameters()
         self.theta.copy_(self._start)
-        self._cache = LaplacianCache()
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         super()._apply(*args, **kwargs)
@@ -91,24 +83,14 @@ class PolyFilter(SpectralLayer):
 
     def response(self, lam: Tensor | Sequence[float] | float) -> Tensor:
         """The filter at eigenvalues in [0, 2]: ``lam.shape``, or ``[*lam.shape, channels]``."""
-        return self.basis.response(CONSTRAINTS[self.constraint].apply(self.theta), lam)
+        return self.basis.response(self._coefficients().to(self.theta.dtype), lam)
 
-    def forward(
-        self, x: Tensor, edge_index: Tensor | SparseTensor | Laplacian, edge_weight: Tensor | None = None
-    ) -> Tensor:
-        x = self._features(x)
-        if self.channels is not None and x.size(-1) != self.channels:
-            raise ValueError(
-                f"x has {x.size(-1)} channels, but the layer has a filter for each of {self.channels}"
-            )
-        if isinstance(edge_index, Laplacian):
-            laplacian = edge_index
-            self._check_prepared(laplacian, x, edge_weight=edge_weight)
-        else:
-            build = self._cache.get if self.cached else Laplacian
-            laplacian = build(edge_index, edge_weight, x.size(self.node_dim))
-        coefficients = CONSTRAINTS[self.constraint].apply(self.theta.double()).view(self.basis.K + 1, -1)
-        return self._series(x, self._to_chebyshev.to(x.device) @ coefficients, laplacian)
+    def _coefficients(self) -> Tensor:
+        """In this basis and float64, with the shape of ``theta``."""
+        return CONSTRAINTS[self.constraint].apply(self.theta.double())
+
+    def _chebyshev(self) -> Tensor:
+        return self._to_chebyshev.to(self.theta.device) @ self._coefficients().view(self.basis.K + 1, -1)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.basis}, channels={self.channels}, constraint={self.constraint})"

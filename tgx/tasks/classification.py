@@ -28,7 +28,9 @@ class Classification:
     accuracy: float
     ci95: float
     roc_auc: float | None
+    roc_auc_ci95: float | None
     val_accuracy: float
+    val_roc_auc: float | None
     accuracies: list[float]
     split: str
     settings: dict[str, Any]
@@ -54,7 +56,7 @@ def classify(
 
     Args:
         data: A graph with ``x``, ``edge_index`` and ``y`` (-1 where unlabelled). Its ``name`` picks a preset.
-        model: ``"bernnet"``, ``"chebnet"``, ``"monet"`` or ``"gcn"``.
+        model: One of bernnet, chebnet, chebnet2, gpr, jacobi, favard, monet and gcn.
         split: ``"public"``, ``"fixed"``, ``"dense"`` or ``"random"``. By default the graph's own, or random.
         runs: How many times to train.
         seed: Fixes the weights, the dropout and the random splits.
@@ -85,7 +87,7 @@ def classify(
     chosen["normalize"] = chosen["normalize"] or inputs.default_normalization(data.x)
 
     prepared, best = None, None
-    accuracies, val_accuracies, areas = [], [], []
+    accuracies, val_accuracies, areas, val_areas = [], [], [], []
     with tqdm(total=chosen["epochs"], unit="epoch", leave=False, disable=None if progress else True) as bar:
         for run, (train, val, test) in enumerate(splits):
             bar.set_description(f"{name} run {run + 1}/{runs}".strip(), refresh=False)
@@ -100,6 +102,7 @@ def classify(
             accuracies.append(scores.accuracy(logits[test], y[test]))
             val_accuracies.append(scores.accuracy(logits[val], y[val]))
             areas.append(scores.roc_auc(logits[test], y[test]))
+            val_areas.append(scores.roc_auc(logits[val], y[val]))
             bar.set_postfix_str(f"accuracy {fmean(accuracies):.1%}", refresh=False)
             if best is None or result.loss < best.loss:
                 best, best_network = result, network
@@ -113,12 +116,14 @@ def classify(
         outputs.write_predictions(predictions, data, class_names, probabilities)
     if plot is not None:
         outputs.write_plot(plot, best_network, name)
-    defined = [area for area in areas if area is not None]
+    defined, val_defined = ([area for area in each if area is not None] for each in (areas, val_areas))
     return Classification(
         accuracy=fmean(accuracies),
         ci95=scores.ci95(accuracies),
         roc_auc=fmean(defined) if len(defined) == runs else None,
+        roc_auc_ci95=scores.ci95(defined) if len(defined) == runs else None,
         val_accuracy=fmean(val_accuracies),
+        val_roc_auc=fmean(val_defined) if len(val_defined) == runs else None,
         accuracies=accuracies,
         split=split,
         settings=chosen,

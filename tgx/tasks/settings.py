@@ -1,7 +1,9 @@
 """The settings of node classification: each model's defaults, and its presets for known data sets."""
 
+import json
 import math
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, Literal
 
 Split = Literal["public", "fixed", "dense", "random"]
@@ -14,7 +16,15 @@ class Settings:
     hidden_channels: int | None = None
     """Width of the hidden layer."""
     K: int | None = None
-    """Degree of bernnet's filter; terms in a chebnet layer."""
+    """Degree of the filter; terms in a chebnet layer."""
+    alpha: float | None = None
+    """Restart probability of the PageRank filter that gpr starts as."""
+    a: float | None = None
+    """First parameter of jacobi's polynomials."""
+    b: float | None = None
+    """Their second parameter."""
+    gamma: float | None = None
+    """Bound on the ratio of one of jacobi's terms to the one before."""
     kernel_size: int | None = None
     """Gaussians in a monet layer."""
     dim: int | None = None
@@ -29,6 +39,8 @@ class Settings:
     """Learning rate of the filter's coefficients."""
     weight_decay: float | None = None
     """Weight decay, on everything but the filter's coefficients."""
+    filter_decay: float | None = None
+    """Weight decay of the filter's coefficients."""
     epochs: int | None = None
     """Most epochs in a run."""
     patience: int | None = None
@@ -55,7 +67,7 @@ _RANGES = {
     "dim": (1, 1000),
     "epochs": (1, math.inf),
     **dict.fromkeys(["K", "patience"], (0, math.inf)),
-    **dict.fromkeys(["lr", "filter_lr", "weight_decay"], (0, 1e35)),
+    **dict.fromkeys(["lr", "filter_lr", "weight_decay", "filter_decay"], (0, 1e35)),
     **dict.fromkeys(["dropout", "filter_dropout"], (0, 1)),
 }
 
@@ -69,35 +81,34 @@ _SHARED = {
     "directed": False,
 }
 
+_FILTER = {"K": 10, "filter_dropout": 0.5, "filter_lr": 0.01, "filter_decay": 0.0, **_SHARED}
+
 # A model takes just the settings that have a default here.
 DEFAULTS: dict[str, dict[str, Any]] = {
-    "bernnet": {"hidden_channels": 64, "K": 10, "filter_dropout": 0.5, "filter_lr": 0.01, **_SHARED},
+    "bernnet": {"hidden_channels": 64, **_FILTER},
     "chebnet": {"hidden_channels": 32, "K": 2, **_SHARED},
+    "chebnet2": {"hidden_channels": 64, **_FILTER},
+    "gpr": {"hidden_channels": 64, "alpha": 0.1, **_FILTER},
+    "jacobi": {"a": 1.0, "b": 1.0, "gamma": 1.0, **_FILTER, "lr": 0.05, "weight_decay": 5e-5},
+    "favard": {"hidden_channels": 64, **_FILTER, "K": 4},
     "monet": {"hidden_channels": 16, "kernel_size": 3, "dim": 2, **_SHARED},
     "gcn": {"hidden_channels": 64, **_SHARED},
 }
 
-_BERNNET_PAPER = {  # lr, filter_lr, filter_dropout, weight_decay
-    "cora": (0.01, 0.01, 0.0, 5e-4),
-    "citeseer": (0.01, 0.01, 0.5, 5e-4),
-    "pubmed": (0.01, 0.01, 0.0, 0.0),
-    "computers": (0.01, 0.05, 0.6, 5e-4),
-    "photo": (0.01, 0.01, 0.5, 5e-4),
-    "chameleon": (0.05, 0.01, 0.7, 0.0),
-    "actor": (0.05, 0.01, 0.9, 0.0),
-    "squirrel": (0.05, 0.01, 0.6, 0.0),
-    "texas": (0.05, 0.002, 0.5, 5e-4),
-    "cornell": (0.05, 0.001, 0.5, 5e-4),
-}
-
-PRESETS: dict[tuple[str, str], dict[str, Any]] = {
-    ("bernnet", dataset): dict(zip(["lr", "filter_lr", "filter_dropout", "weight_decay"], row, strict=True))
-    for dataset, row in _BERNNET_PAPER.items()
-}
-PRESETS["monet", "pubmed"] = {"dim": 3}  # as in the MoNet paper
-
-# The paper's presets are for 60% of the labels. These, chosen on validation nodes, are for the public few.
-PUBLIC_PRESETS: dict[tuple[str, str], dict[str, Any]] = {("bernnet", "cora"): {"filter_dropout": 0.8}}
+# By model, and then by "data set" or, over that, "data set/split". The accuracy benchmark's search writes it.
+PRESETS = Path(__file__).with_name("presets.json")
+_WORD_COUNTS = (
+    "cora",
+    "citeseer",
+    "pubmed",
+    "computers",
+    "photo",
+    "chameleon",
+    "actor",
+    "squirrel",
+    "texas",
+    "cornell",
+)
 
 
 def resolve(model: str, dataset: str, split: str, settings: Settings) -> dict[str, Any]:
@@ -108,6 +119,7 @@ def resolve(model: str, dataset: str, split: str, settings: Settings) -> dict[st
     if unused := sorted(settings.given().keys() - DEFAULTS[model].keys()):
         raise ValueError(f"the model {model} has no setting {unused[0]}")
     dataset = dataset.lower()
-    scaling = {"normalize": "rows"} if dataset in _BERNNET_PAPER else {}
-    public = PUBLIC_PRESETS.get((model, dataset), {}) if split == "public" else {}
-    return DEFAULTS[model] | scaling | PRESETS.get((model, dataset), {}) | public | settings.given()
+    scaling = {"normalize": "rows"} if dataset in _WORD_COUNTS else {}
+    presets = json.loads(PRESETS.read_text()).get(model, {})
+    preset = presets.get(dataset, {}) | presets.get(f"{dataset}/{split}", {})
+    return DEFAULTS[model] | scaling | preset | settings.given()

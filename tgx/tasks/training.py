@@ -57,11 +57,13 @@ def fit(
 
 
 def make_optimizer(model: NodeClassifier, settings: dict[str, Any]) -> torch.optim.Adam:
-    """Adam, in which the submodule ``filter`` has its own rate and no decay."""
+    """Adam, in which the submodule ``filter`` has its own rate and decay."""
     trained = [(name, value) for name, value in model.named_parameters() if value.requires_grad]
     groups: list[dict[str, Any]] = [{"params": [p for name, p in trained if not name.startswith("filter.")]}]
     if coefficients := [p for name, p in trained if name.startswith("filter.")]:
-        groups.append({"params": coefficients, "lr": settings["filter_lr"], "weight_decay": 0.0})
+        groups.append(
+            {"params": coefficients, "lr": settings["filter_lr"], "weight_decay": settings["filter_decay"]}
+        )
     return torch.optim.Adam(groups, settings["lr"], weight_decay=settings["weight_decay"], fused=True)
 
 

@@ -1,0 +1,45 @@
+from torch import Tensor
+
+from tgx._ops.features import Features, dropout
+from tgx.graph import Laplacian
+from tgx.models.filtered_mlp import FilteredMLP
+from tgx.nn import FavardFilter
+from tgx.nn.fused import check_positive_sizes
+
+
+class FavardGNN(FilteredMLP):
+    """FavardGNN (Guo and Wei, 2023): a linear map, a ReLU, a ``FavardFilter`` a channel, and a linear map.
+
+    Args:
+        in_channels: Features a node.
+        out_channels: Classes.
+        hidden_channels: The number of filters.
+        K: Their degree.
+        dropout: The rate before each linear layer.
+        filter_dropout: The rate before the filters.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        hidden_channels: int = 64,
+        K: int = 4,
+        dropout: float = 0.5,
+        filter_dropout: float = 0.5,
+    ) -> None:
+        check_positive_sizes(hidden_channels=hidden_channels)
+        super().__init__(
+            FavardFilter(K, hidden_channels),
+            in_channels=in_channels,
+            out_channels=out_channels,
+            hidden_channels=hidden_channels,
+            K=K,
+            dropout=dropout,
+            filter_dropout=filter_dropout,
+        )
+
+    def logits(self, x: Features, graph: Laplacian) -> Tensor:
+        h = self.filter(dropout(self.hidden(x), self.filter_dropout, self.training), graph)
+        return self.lin2(dropout(h, self.dropout, self.training))

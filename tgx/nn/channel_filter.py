@@ -1,0 +1,43 @@
+"""What the filters that mix no channels share."""
+
+from typing import Any
+
+from torch import Tensor
+from torch_geometric.typing import SparseTensor
+
+from tgx.graph import Laplacian
+from tgx.graph.cache import LaplacianCache
+from tgx.nn.spectral import SpectralLayer
+
+
+class ChannelFilter(SpectralLayer):
+    def __init__(self, channels: int | None, cached: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if channels is not None and channels < 1:
+            raise ValueError(f"channels must be positive, or None for one shared filter, got {channels}")
+        self.channels = channels
+        self.cached = cached
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._cache = LaplacianCache()
+
+    def _chebyshev(self) -> Tensor:
+        """The float64 coefficients of T_k(λ - 1), ``[K + 1, 1]`` or ``[K + 1, channels]``."""
+        raise NotImplementedError
+
+    def forward(
+        self, x: Tensor, edge_index: Tensor | SparseTensor | Laplacian, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        x = self._features(x)
+        if self.channels is not None and x.size(-1) != self.channels:
+            raise ValueError(
+                f"x has {x.size(-1)} channels, but the layer has a filter for each of {self.channels}"
+            )
+        if isinstance(edge_index, Laplacian):
+            laplacian = edge_index
+            self._check_prepared(laplacian, x, edge_weight=edge_weight)
+        else:
+            build = self._cache.get if self.cached else Laplacian
+            laplacian = build(edge_index, edge_weight, x.size(self.node_dim))
+        return self._series(x, self._chebyshev().to(x.device), laplacian)

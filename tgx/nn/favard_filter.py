@@ -1,0 +1,66 @@
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from tgx.filters import Chebyshev
+from tgx.nn.channel_filter import ChannelFilter
+
+SMALLEST_SCALE = 0.01
+
+
+class FavardFilter(ChannelFilter):
+    """A filter that learns its basis too (Guo and Wei, 2023): y = Σ_k θ_k p_k(I - L) x, with
+
+        p_0 = 1 / b_0,    b_k p_k(a) = (a - g_(k-1)) p_(k-1)(a) - b_(k-1) p_(k-2)(a).
+
+    By Favard's theorem any such polynomials are orthonormal under some weight. g is the parameter ``shift``,
+    and b is ``scale``, taken as at least 0.01. The filter starts all-pass, with g = 0 and b = 1. The
+    recurrence runs on K + 1 coefficients, not on the graph, which takes K products as for any basis.
+
+    Args:
+        K: The degree.
+        channels, cached, **kwargs: As for ``PolyFilter``.
+
+    Shapes:
+        x ``[..., nodes, channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]`` → the shape of x.
+    """
+
+    def __init__(self, K: int, channels: int | None = None, cached: bool = False, **kwargs: Any) -> None:
+        super().__init__(channels, cached, **kwargs)
+        self.K = Chebyshev(K).K
+        each = () if channels is None else (channels,)
+        self.theta = Parameter(torch.empty(K + 1, *each))
+        self.shift = Parameter(torch.empty(K, *each))
+        self.scale = Parameter(torch.empty(K + 1, *each))
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.theta.zero_()[0] = 1
+        self.shift.zero_()
+        self.scale.fill_(1)
+
+    def response(self, lam: Tensor | Sequence[float] | float) -> Tensor:
+        """The filter at eigenvalues in [0, 2]: ``lam.shape``, or ``[*lam.shape, channels]``."""
+        return Chebyshev(self.K).response(self._chebyshev().view(self.theta.shape).to(self.theta.dtype), lam)
+
+    def _chebyshev(self) -> Tensor:
+        theta, g = self.theta.double(), self.shift.double()
+        b = self.scale.double().clamp(min=SMALLEST_SCALE)
+        # a = -t, and t T_k = (T_(k+1) + T_|k-1|) / 2
+        halves = theta.new_full((self.K,), -0.5)
+        times_a = halves.diag(1) + halves.diag(-1)
+        times_a[1:2, 0] = -1
+        term = torch.eye(self.K + 1, 1, dtype=theta.dtype, device=theta.device) / b[0]
+        before, total = torch.zeros_like(term), theta[0] * term
+        for k in range(1, self.K + 1):
+            term, before = (times_a @ term - g[k - 1] * term - b[k - 1] * before) / b[k], term
+            total = total + theta[k] * term
+        return total
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.K}, channels={self.channels})"
