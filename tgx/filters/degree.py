@@ -4,6 +4,7 @@ import math
 
 import torch
 from numpy.polynomial.legendre import legvander
+from torch import Tensor
 
 from tgx.filters.basis import MAX_DEGREE
 from tgx.filters.quadrature import FEWEST_POINTS, gauss_legendre
@@ -28,16 +29,19 @@ def degree_for(h: Response, error: float) -> int:
     # Low degrees first, since they are cheap. Up to the second, all fits share one quadrature rule.
     for highest in 63, FEWEST_POINTS // 2 - 1, MAX_DEGREE:
         lam, weights = gauss_legendre(highest)
-        root = weights.sqrt()
-        # With orthogonal columns, the fit of each degree is a leading part of the highest one.
-        q, r = torch.linalg.qr(root[:, None] * torch.from_numpy(legvander(lam.numpy() - 1, highest)))
-        target = q.T @ (root * values_of(h, lam).detach())
-        legendre = torch.from_numpy(legvander(checked.numpy() - 1, highest))
-        orthonormal = torch.linalg.solve_triangular(r, legendre, upper=True, left=False)
-        errors = ((orthonormal * target).cumsum(1) - wanted[:, None]).abs().amax(0)
+        # Legendre's polynomials are orthogonal, so each degree's fit is a leading part of the highest one.
+        at_nodes, values = _legendre(lam, highest), values_of(h, lam).detach()
+        project = at_nodes.T * weights / (weights @ at_nodes**2)[:, None]
+        theta = project @ values
+        theta += project @ (values - at_nodes @ theta)  # takes out the rounding of the rule's weights
+        errors = _legendre(checked, highest).mul_(theta).cumsum_(1).sub_(wanted[:, None]).abs_().amax(0)
         if len(enough := (errors <= error).nonzero()):
             return int(enough[0])
     raise ValueError(
         f"no degree up to {MAX_DEGREE} reaches an error of {error:g}: the least is {errors.min():.1e}, at "
         f"degree {int(errors.argmin())}. A jump in h, a kink or float64's rounding sets such a limit"
     )
+
+
+def _legendre(lam: Tensor, degree: int) -> Tensor:
+    return torch.from_numpy(legvander(lam.numpy() - 1, degree))
