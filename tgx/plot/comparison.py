@@ -1,10 +1,9 @@
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
 
-from tgx.plot.canvas import new_figure
+from tgx.plot.canvas import as_array, new_figure
 
 ERROR = "prediction − truth"
 
@@ -17,27 +16,21 @@ def fields(prediction: Any, truth: Any, *, pos: Any = None) -> Figure:
         truth: The same shape.
         pos: For scattered points, where they are: ``[n, d]`` with d from 1 to 3.
 
-    >>> wave = torch.linspace(0, 6, 64).sin()
+    >>> wave = np.sin(np.linspace(0, 6, 64))
     >>> figure = fields(1.01 * wave, wave)
     """
-    prediction, truth = _array(prediction), _array(truth)
+    prediction, truth = as_array(prediction), as_array(truth)
     if prediction.shape != truth.shape or truth.ndim not in (1, 2) or not truth.size:
         shapes = f"{list(prediction.shape)} and {list(truth.shape)}"
         raise ValueError(f"prediction and truth must both be [n] or [height, width], not {shapes}")
     if pos is not None:
-        pos = _array(pos)
+        pos = as_array(pos)
         if pos.ndim != 2 or pos.shape[:1] != truth.shape or not 1 <= pos.shape[1] <= 3:
             shapes = f"{list(pos.shape)} for {list(truth.shape)}"
             raise ValueError(f"pos must be [n, d] with d from 1 to 3 for fields [n], not {shapes}")
     if truth.ndim == 1 and (pos is None or pos.shape[1] == 1):
         return _curves(prediction, truth, pos)
     return _maps(prediction, truth, pos)
-
-
-def _array(values: Any) -> np.ndarray:
-    if isinstance(values, torch.Tensor):
-        return values.double().numpy(force=True)
-    return np.asarray(values, dtype=float)
 
 
 def _curves(prediction: np.ndarray, truth: np.ndarray, pos: np.ndarray | None) -> Figure:

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from tgx.mesh.colors import position_colors
 from tgx.mesh.surface import clean_faces, vertex_areas
 from tgx.mesh.validation import check_mesh
-from tgx.plot.canvas import figure_of, new_figure
+from tgx.plot.canvas import figure_of, new_figure, plain_legend
 from tgx.plot.raster import render
 from tgx.plot.views import aligned_view, upright_view
 
@@ -44,9 +44,7 @@ def princeton_curve(errors: Mapping[str, Tensor], *, ax: Axes | None = None) -> 
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25)
-    legend = ax.legend(lines, [""] * len(lines), frameon=False, loc="lower right")
-    for text, label in zip(legend.get_texts(), rising, strict=True):  # a legend may drop "_name" itself
-        text.set(text=label, parse_math=False, usetex=False)
+    plain_legend(ax, list(zip(lines, rising, strict=True)), frameon=False, loc="lower right")
     return figure_of(ax)
 
 
