@@ -3,7 +3,8 @@
 from tgx.graph.box_tree import BoxTree
 from tgx.graph.clusters import cluster_tree
 from tgx.graph.coarsening import Coarsening, coarsen
+from tgx.graph.eigenbasis import Eigenbasis
 from tgx.graph.grid import periodic_grid
 from tgx.graph.laplacian import Laplacian
 
-__all__ = ["BoxTree", "Coarsening", "Laplacian", "cluster_tree", "coarsen", "periodic_grid"]
+__all__ = ["BoxTree", "Coarsening", "Eigenbasis", "Laplacian", "cluster_tree", "coarsen", "periodic_grid"]

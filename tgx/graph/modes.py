@@ -1,0 +1,78 @@
+"""The lowest modes of one graph, gathered from its connected pieces."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+
+from tgx.graph.eigensolver import lowest_eigenpairs
+from tgx.graph.pencil import Pencil
+
+EQUAL = 1e-10  # relative: only the solver's rounding tells such eigenvalues apart
+CLOSE = 1e-5  # relative: covers the solver's margin, and a repeated value that float32 weights have split
+ZERO = 1e-14  # of a piece's typical eigenvalue
+MAX_DENSE_NODES = 4000
+
+
+class Modes(NamedTuple):
+    values: np.ndarray  # [k], rising
+    vectors: np.ndarray  # [nodes, k], the orthonormal B^½ φ
+    whole: np.ndarray  # [k], whether all of the mode's eigenspace is among the k
+
+
+def lowest_modes(pencil: Pencil, nodes: np.ndarray, piece: np.ndarray, k: int) -> Modes:
+    """The modes of the graph on ``nodes``, whose connected pieces ``piece`` labels."""
+    count = k + 1  # one more shows whether the cut-off falls inside an eigenspace
+    order = np.argsort(piece, kind="stable")
+    pieces = np.split(order, np.flatnonzero(np.diff(piece[order])) + 1)
+    lone = [members for members in pieces if len(members) == 1][:count]
+    linked = sorted((members for members in pieces if len(members) > 1), key=len, reverse=True)[:count]
+    each = count - len(linked) + 1  # the other pieces' zeros come before any of a piece's other values
+    found = []
+    for members in linked:
+        own = nodes[members]
+        values, vectors = _solve_piece(pencil.adjacency[own][:, own], pencil.divisor[own], each)
+        found += [(value, members, vector) for value, vector in zip(values, vectors.T, strict=True)]
+    found += [(pencil.lone_value, members, 1.0) for members in lone]
+
+    values = np.array([value for value, _, _ in found])
+    rising = np.argsort(values)
+    values = values[rising]
+    rising = rising[np.lexsort((rising, _groups(values, EQUAL)))]  # rounding must not decide a tie
+    vectors = np.zeros((len(nodes), k))
+    for column, index in enumerate(rising[:k]):
+        _, members, vector = found[index]
+        vectors[members, column] = vector
+    space = _groups(np.append(values, np.finfo(float).max), CLOSE)
+    return Modes(values[:k], vectors, space[:k] != space[k])
+
+
+def _solve_piece(adjacency: csr_array, divisor: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    adjacency = adjacency.sorted_indices()
+    degree = adjacency.sum(1)
+    unit = degree.mean()  # the solver's shift suits weights near 1
+    values, vectors = _eigenpairs(csr_array(diags_array(degree) - adjacency) / unit, divisor, count)
+    values = np.where(values > ZERO / divisor.mean(), values * unit, 0)
+    vectors = vectors * np.sqrt(divisor)[:, None]
+    # The solver's signs and rotations are accidents of rounding. Those of projected probes are not.
+    probes = np.random.default_rng(0)
+    for columns in np.split(np.arange(len(values)), np.flatnonzero(np.diff(_groups(values, EQUAL))) + 1):
+        space = vectors[:, columns]
+        rotation, triangle = np.linalg.qr((probes.random((len(columns), len(divisor))) @ space).T)
+        vectors[:, columns] = space @ (rotation * np.copysign(1, triangle.diagonal()))
+    return values, vectors
+
+
+def _eigenpairs(stiffness: csr_array, divisor: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        return lowest_eigenpairs(stiffness, divisor, count)
+    except ValueError:  # Lanczos stalls on crowded eigenvalues, as around a hub or at rounding's level
+        if len(divisor) > MAX_DENSE_NODES:
+            raise
+    values, vectors = lowest_eigenpairs(stiffness, divisor, len(divisor))  # asking for all makes it dense
+    return values[:count], vectors[:, :count]
+
+
+def _groups(values: np.ndarray, tolerance: float) -> np.ndarray:
+    """Number the runs of rising values that agree to a relative ``tolerance``."""
+    return np.append(0, np.cumsum(np.diff(values) > tolerance * values[1:]))
