@@ -1,0 +1,122 @@
+"""What the eigenbasis layers share: their weights, and the two routes from nodes to modes and back."""
+
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parameter import Parameter, UninitializedParameter
+from torch_geometric.nn.aggr import SumAggregation
+from torch_geometric.nn.inits import glorot, zeros
+
+from tgx.graph.eigenbasis import Eigenbasis, widened
+from tgx.nn.fused import FusedMessagePassing, check_features
+
+
+class ModalLayer(FusedMessagePassing):
+    """y = Φ mix(ΦᵀM x) + b, where ``_mix`` makes each mode's map from ``count`` matrices."""
+
+    def __init__(self, in_channels: int, out_channels: int, count: int, bias: bool, **kwargs: Any) -> None:
+        kwargs.setdefault("aggr", "add")
+        super().__init__(**kwargs)
+        if type(self.aggr_module) is not SumAggregation:
+            raise ValueError(f"aggr must be 'add', got {kwargs['aggr']!r}: a Fourier transform is a sum")
+        if self.node_dim != -2:
+            raise ValueError(f"x is [..., nodes, channels], so node_dim must be -2, got {self.node_dim}")
+        if in_channels != -1:
+            check_count(in_channels, "in_channels", 1)
+        check_count(out_channels, "out_channels", 1)
+        self.in_channels: int = in_channels
+        self.out_channels: int = out_channels
+        self._count = count
+        self.weight: Any = (
+            UninitializedParameter()
+            if in_channels == -1
+            else Parameter(torch.empty(count, in_channels, out_channels))
+        )
+        self.register_parameter("bias", Parameter(torch.empty(out_channels)) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if not _is_lazy(self.weight):
+            glorot(self.weight)
+        zeros(self.bias)
+
+    def forward(self, x: Tensor, basis: Eigenbasis) -> Tensor:
+        if not isinstance(basis, Eigenbasis):
+            raise TypeError(
+                f"basis must be an Eigenbasis, got {type(basis).__name__}: no layer solves for eigenvectors, "
+                "so build tgx.graph.Eigenbasis(edge_index, k=...) once and pass that"
+            )
+        x = check_features(x)
+        basis._check(x, "x", basis.num_nodes)
+        self._materialize(x.size(-1))
+        if x.size(-1) != self.in_channels:
+            raise ValueError(f"x has {x.size(-1)} channels, but the layer takes {self.in_channels}")
+        with torch.autocast(x.device.type, enabled=False):
+            if self._needs_edges(ModalLayer):
+                y = self._pass_messages(widened(x), basis)
+            else:
+                y = basis._to_nodes(self._mix(basis._to_modes(widened(x)), basis))
+        return (y if self.bias is None else y + self.bias).to(x.dtype).contiguous()
+
+    def message(self, x_j: Tensor, entry: Tensor) -> Tensor:
+        return x_j * entry.unsqueeze(1)
+
+    def _mix(self, spectrum: Tensor, basis: Eigenbasis) -> Tensor:
+        """``[..., graphs, k, in_channels]`` → ``[..., graphs, k, out_channels]``."""
+        raise NotImplementedError
+
+    def _pass_messages(self, x: Tensor, basis: Eigenbasis) -> Tensor:
+        pairs, modes = basis._pairs(), basis._whole.shape
+        if self.explain and self._edge_mask is not None and len(self._edge_mask) != pairs.size(1):
+            raise ValueError(
+                f"the edge mask has {len(self._edge_mask)} entries, but this layer's messages run between "
+                f"nodes and modes, in {pairs.size(1)} pairs. To mask the graph's edges in other layers, "
+                "set this one's explain to False"
+            )
+        sizes = basis.num_nodes, basis._whole.numel()
+        spectrum = self._send(x, basis._analysis(), pairs, sizes).unflatten(-2, modes)
+        return self._send(
+            self._mix(spectrum, basis).flatten(-3, -2), basis.vectors, pairs.flip(0), sizes[::-1]
+        )
+
+    def _send(self, x: Tensor, entries: Tensor, pairs: Tensor, sizes: tuple[int, int]) -> Tensor:
+        if self.flow == "target_to_source":  # the graph is undirected, so the flow must change nothing
+            pairs, sizes = pairs.flip(0), sizes[::-1]
+        return self.propagate(pairs, x=x, entry=entries.flatten().to(x.dtype), size=sizes)
+
+    def _materialize(self, in_channels: int) -> None:
+        if _is_lazy(self.weight):
+            check_count(in_channels, "in_channels", 1)
+            with torch.inference_mode(False):  # or the weight could never train
+                self.weight.materialize((self._count, in_channels, self.out_channels))
+                glorot(self.weight)
+            self.in_channels = in_channels
+
+    def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
+        # A weight that has no size yet cannot be detached.
+        super()._save_to_state_dict(destination, prefix, keep_vars or _is_lazy(self.weight))
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
+        saved: Any = state_dict.get(prefix + "weight")
+        if _is_lazy(saved) and _is_lazy(self.weight):  # neither has a size, so only the bias can be copied
+            weight, self.weight = self.weight, None
+            del state_dict[prefix + "weight"]
+            super()._load_from_state_dict(state_dict, prefix, *args)
+            self.weight = weight
+            return
+        if saved is not None and not _is_lazy(saved) and saved.dim() == 3:
+            self._materialize(saved.size(1))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def _is_lazy(weight: object) -> bool:
+    """torch's own ``is_lazy`` breaks a compiled graph."""
+    return isinstance(weight, UninitializedParameter)
+
+
+def check_count(count: int, name: str, least: int) -> None:
+    if not isinstance(count, Integral) or int(count) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, got {count!r}")

@@ -1,0 +1,40 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tgx.graph import Eigenbasis
+from tgx.nn.modal import ModalLayer, check_count
+
+
+class SpectralConv(ModalLayer):
+    """The spectral convolution (Bruna, Zaremba, Szlam and LeCun, 2014).
+
+    y = Σ_{i<k} φ_i φ_iᵀ M x W_i + b, with a free matrix for each mode. The signs of the φ_i do not matter.
+    **The basis chosen within a repeated eigenvalue's eigenspace does**, and the weights mean nothing on
+    another graph. ``SplineSpectralConv`` has neither limit.
+
+    Args:
+        in_channels: The input's width, or -1 to take it from the first input.
+        out_channels: The output's width.
+        k: The number of modes, which must be the ``Eigenbasis``'s.
+        bias: Learn b.
+        **kwargs: Passed to ``MessagePassing``.
+
+    Shapes:
+        x ``[..., nodes, in_channels]`` and an ``Eigenbasis`` → ``[..., nodes, out_channels]``.
+        ``weight`` is ``[k, in_channels, out_channels]``.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, k: int, bias: bool = True, **kwargs: Any) -> None:
+        check_count(k, "k", 1)
+        super().__init__(in_channels, out_channels, k, bias, **kwargs)
+        self.k: int = k
+
+    def _mix(self, spectrum: Tensor, basis: Eigenbasis) -> Tensor:
+        if basis.k != self.k:
+            raise ValueError(f"the layer has weights for k={self.k} modes, but the eigenbasis has {basis.k}")
+        return torch.einsum("...ki,kio->...ko", spectrum, self.weight.to(spectrum.dtype))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, k={self.k})"
