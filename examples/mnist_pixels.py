@@ -11,9 +11,7 @@ from torch import Tensor
 from torch_geometric.utils import grid
 
 from tgx.graph import Coarsening, Eigenbasis, Laplacian, coarsen
-from tgx.nn import ChebConv, cluster_pool
-from tgx.nn.spectral_conv import SpectralConv
-from tgx.nn.spline_spectral_conv import SplineSpectralConv
+from tgx.nn import ChebConv, SpectralConv, SplineSpectralConv, cluster_pool
 
 MODELS = ("Bruna", "Henaff", "ChebNet")
 WIDTHS = ((1, 16), (16, 32))

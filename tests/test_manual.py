@@ -16,6 +16,8 @@ TOPICS_WITHOUT_DOWNLOADS = (
     "geodesics",
     "descriptors",
     "matching",
+    "filters",
+    "eigenbasis",
 )
 PAGES_WITHOUT_DOWNLOADS = ["README.md", *(f"docs/{topic}.md" for topic in TOPICS_WITHOUT_DOWNLOADS)]
 

@@ -48,13 +48,21 @@ def test_train_evaluate_predict(tgx):
     assert len(list(Path("data/matching").iterdir())) == 3
     scored = json.loads(tgx("match evaluate new shapes --last 2 --json")[1])
     assert (scored["exact"], scored["mean_error"]) == (trained["exact"], trained["mean_error"])
-    assert "On 5 shape(s)" in tgx("match evaluate new shapes --no-refine")[1]
+    assert "On 5 shape(s)" in tgx("match evaluate new shapes")[1]
+    plain = json.loads(tgx("match evaluate new shapes --last 2 --no-refine --json")[1])
+    assert plain["mean_error"] != scored["mean_error"]
 
     assert tgx("match predict new uneven/b.off --out map.txt --plot map.png --ply map.ply")[0] == 0
     assert np.loadtxt("map.txt", dtype=int).tolist() == load("new").match(sphere(50)).tolist()
     assert torch.equal(read("map.ply", dtype=torch.float64).pos, sphere(50).pos)
     assert b"property uchar red" in Path("map.ply").read_bytes()
     assert all(Path(name).read_bytes().startswith(b"\x89PNG") for name in ("curve.png", "map.png"))
+
+
+def test_point_files_are_never_overwritten(tgx):
+    for name in "ab":
+        Path(f"uneven/{name}.vts").write_text("1\n2\n")
+    assert "one of the inputs" in tgx(f"{TRAIN} uneven --out uneven/b.vts")[2]
 
 
 def test_no_holdout_and_no_cache(tgx):

@@ -30,6 +30,7 @@ def test_the_normal_form_forgets_pose_size_order_and_winding():
 def test_the_normal_form_welds_a_soup_and_sets_crumbs_aside():
     mesh = sphere(60)
     soup = mesh.pos[mesh.face.T.flatten()]
+    soup[::2] += 1e-7 * torch.randn_like(soup[::2])
     crumb = mesh.pos[7] * 1.01 + 1e-3 * torch.eye(3)
     pos = torch.cat([soup, crumb, mesh.pos[9:10] * 1.01])
     messy = as_mesh(pos, torch.arange(len(pos) - 1))
@@ -64,6 +65,14 @@ def test_points_stay_on_their_own_side_of_a_crossing():
     coarse = decimate(unchanged(pos, face), 200)
     assert len(coarse.pos) < 250
     assert not set(coarse.corners[:225].flatten().tolist()) & set(coarse.corners[225:].flatten().tolist())
+
+
+def test_many_small_holes_do_not_keep_a_mesh_fine():
+    mesh = sphere(3000)
+    mesh.face = mesh.face[:, torch.rand(mesh.face.size(1)) > 0.03]
+    coarse = to_resolution(normal_form(mesh), 200)
+    assert 180 < len(coarse.pos) <= 250
+    assert area(coarse.pos, coarse.face) == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize(("vertices", "low", "high"), [(10, 80, 250), (150, 150, 150), (1000, 195, 205)])

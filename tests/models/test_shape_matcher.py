@@ -33,6 +33,25 @@ def test_the_logits_ignore_position_scale_order_and_if_intrinsic_orientation(des
     assert torch.allclose(turned, logits, atol=1e-4, rtol=1e-3) == (design != "extrinsic")
 
 
+def test_flat_subdivided_triangles_decimate_alike_in_any_pose():
+    model, fine = untrained(), subdivide(subdivide(unchanged(blob().pos, blob().face)))
+    turned = Rotation.random(random_state=0).apply(fine.pos.numpy()) * 3 + 1
+    one, other = (model(model.prepare(as_mesh(pos, fine.face.T))) for pos in (fine.pos, turned))
+    torch.testing.assert_close(one, other, atol=1e-3, rtol=1e-3)
+
+
+def test_a_half_model_matches_and_keeps_its_template():
+    model = untrained().bfloat16()
+    assert torch.equal(model.template.pos, blob().pos)
+    assert model.match(blob()).shape == (150,)
+
+
+def test_a_mesh_in_pieces_is_warned_of():
+    mesh = as_mesh(torch.cat([blob().pos, blob().pos + 9]), torch.cat([blob().face, blob().face + 150], 1).T)
+    with pytest.warns(UserWarning, match="in 2 sizeable pieces and the template in 1"):
+        untrained().match(mesh)
+
+
 def test_a_mirror_image_is_another_shape():
     model, mesh = untrained(), blob()
     mirrored = as_mesh(mesh.pos * torch.tensor([-1, 1, 1]), mesh.face.T)
@@ -82,6 +101,7 @@ def test_refinement_outvotes_a_limb_that_was_taken_for_another():
     assert torch.equal((logits - torch.cdist(here, there) ** 2).argmax(1), truth)
 
 
+@pytest.mark.filterwarnings("ignore:.*sizeable pieces")
 @pytest.mark.parametrize("fault", faulty_meshes())
 def test_a_faulty_mesh_is_matched_or_refused_by_name(fault):
     mesh, model = faulty_meshes()[fault][0].update({"name": "odd.ply"}), untrained(width=8, depth=1)

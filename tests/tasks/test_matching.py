@@ -5,7 +5,7 @@ from torch_geometric.data import Data
 
 from tests.surfaces import blob
 from tgx.mesh import match_scores
-from tgx.mesh.resampling import decimate, unchanged
+from tgx.mesh.resampling import decimate, subdivide, unchanged
 from tgx.models import ShapeMatcher
 from tgx.tasks import evaluate_matcher, predict_matches, shape_training, train_matcher
 
@@ -36,6 +36,21 @@ def test_it_matches_another_triangulation(trained, shapes):
     truth = torch.from_numpy(KDTree(shapes[-1].pos).query(pos)[1])
     matches = predict_matches(trained.model, Data(pos=pos, face=face))
     assert match_scores(shapes[0], matches, truth).mean_error < 0.04
+
+
+def test_it_matches_a_much_finer_mesh(trained, shapes):
+    fine = subdivide(subdivide(unchanged(shapes[-1].pos, shapes[-1].face)))
+    matches = predict_matches(trained.model, Data(pos=fine.pos, face=fine.face))
+    assert match_scores(shapes[0], matches[:300], torch.arange(300)).mean_error < 0.01
+
+
+def test_twins_on_a_seam_score_as_one_vertex(shapes):
+    corners = shapes[0].face.T.flatten()
+    soup = Data(pos=shapes[0].pos[corners], face=torch.arange(len(corners)).view(-1, 3).T)
+    scores = train_matcher(
+        [soup, soup], holdout=1, steps=80, width=32, depth=1, augment=False, root=None
+    ).scores
+    assert (scores.unreachable, scores.exact > 0.7) == (0, True)
 
 
 def test_registered_points_stand_in_for_a_shared_numbering(shapes):
@@ -110,6 +125,7 @@ def test_bad_shapes_are_named(shapes, trained):
         train_matcher([shapes[0].clone().update({"point_index": torch.tensor([300])})], steps=1)
 
 
-def test_divergence_is_an_error(shapes):
+@pytest.mark.parametrize("steps", [1, 20])
+def test_divergence_is_an_error(shapes, steps):
     with pytest.raises(FloatingPointError, match="Lower the learning rate"):
-        train_matcher(shapes[:1], steps=20, lr=1e30, **SMALL)
+        train_matcher(shapes[:1], steps=steps, lr=1e30, **SMALL)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -9,13 +10,14 @@ from tgx.mesh.resampling import Resampled, renumber, unchanged
 from tgx.mesh.surface import area, clean_faces, components, face_normals, vertex_areas, wind_consistently
 from tgx.mesh.validation import check_mesh, name_of
 
+SEAM = 1e-5  # of √area
 CRUMB = 0.02  # of the largest piece's area
 
 
 def normal_form(mesh: Data, pieces: int = 1) -> Resampled:
     """The surface on the CPU, centred, of area 1 and wound outwards. Its points are the mesh's vertices.
 
-    Equal positions are welded. Beyond the largest ``pieces``, crumbs are left out; their vertices, like
+    Seams are welded. Beyond the largest ``pieces``, crumbs are left out; their vertices, like
     unused ones, go to the nearest that is kept. Vertices and faces are sorted by distance from the centre, so
     that whatever depends on their order no longer depends on the file's.
     """
@@ -28,6 +30,8 @@ def normal_form(mesh: Data, pieces: int = 1) -> Resampled:
         pos = pos / pos[face].abs().max()
     if not area(pos, face) > 1e-14:
         raise ValueError(f"{name_of(mesh)} has no surface: its {mesh.face.size(1)} triangles have no area")
+    twin = _across_seams(pos, face)
+    index, face = twin[index], clean_faces(twin[face])
     face = _without_crumbs(pos, face, pieces)
     pos = pos / area(pos, face) ** 0.5
     pos = pos - vertex_areas(pos, face) @ pos
@@ -41,14 +45,29 @@ def normal_form(mesh: Data, pieces: int = 1) -> Resampled:
     return unchanged(pos, face).select(new[index])
 
 
-def piece_of_faces(face: Tensor) -> Tensor:
+def count_pieces(face: Tensor) -> int:
+    return int(_piece_of_faces(face).max()) + 1
+
+
+def _across_seams(pos: Tensor, face: Tensor) -> Tensor:
+    """For each vertex, one that stands for all on a boundary that rounding alone has parted from it."""
+    start, end = face.flatten(), face.roll(1, 0).flatten()
+    edges, sharing = (start.minimum(end) * len(pos) + start.maximum(end)).unique(return_counts=True)
+    rim = torch.cat([edges[sharing == 1] // len(pos), edges[sharing == 1] % len(pos)]).unique().numpy()
+    points = pos.numpy()[rim]
+    near = KDTree(points).query(points, 8, distance_upper_bound=SEAM * area(pos, face) ** 0.5)[1]
+    group = components(rim[(near < len(rim)).nonzero()[0]], rim[near[near < len(rim)]], len(pos))
+    return torch.from_numpy(np.unique(group, return_index=True)[1][group])
+
+
+def _piece_of_faces(face: Tensor) -> Tensor:
     corners = face.numpy()
     piece = components(corners[:2].ravel(), corners[1:].ravel(), int(face.max()) + 1)[corners[0]]
     return torch.from_numpy(piece).unique(return_inverse=True)[1]
 
 
 def _without_crumbs(pos: Tensor, face: Tensor, pieces: int) -> Tensor:
-    piece = piece_of_faces(face)
+    piece = _piece_of_faces(face)
     areas = piece.bincount(face_normals(pos, face).norm(dim=1))
     smallest = min(areas.topk(min(pieces, len(areas))).values[-1], CRUMB * areas.max())
     return face[:, ((areas >= smallest) & (areas > 0))[piece]]

@@ -10,10 +10,11 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from tgx.mesh.extra import require
-from tgx.mesh.surface import clean_faces, components
+from tgx.mesh.surface import clean_faces, components, vertex_areas, vertex_normals
 
 DECIMATION_SCALE = 100  # the library's error thresholds are absolute, and start too high for an area of 1
 COARSEST, FINEST = 0.4, 1.25
+ROUGHNESS = 0.03  # of the spacing between vertices
 LLOYD_ROUNDS = 3
 LOCATING_ROUNDS = 2
 LOCATED_AT_ONCE = 1 << 15
@@ -51,7 +52,7 @@ def decimate(mesh: Resampled, vertices: int, guide: Tensor | None = None) -> Res
     pos, face = mesh.pos, mesh.face
     if vertices >= len(pos):
         return mesh
-    steering = (pos if guide is None else guide).numpy() * DECIMATION_SCALE
+    steering = (_roughened(pos, face) if guide is None else guide).numpy() * DECIMATION_SCALE
     target = max(4, face.size(1) * vertices // len(pos))
     placed, _, collapses = require("fast_simplification").simplify(
         steering, face.numpy().T, target_count=min(target, face.size(1)), return_collapses=True
@@ -68,7 +69,15 @@ def to_resolution(mesh: Resampled, vertices: int) -> Resampled:
     """Leave a mesh with about this many vertices as it is, and bring any other to that."""
     while len(mesh.pos) < COARSEST * vertices:
         mesh = subdivide(mesh)
-    return decimate(mesh, vertices) if len(mesh.pos) > FINEST * vertices else mesh
+    if len(mesh.pos) <= FINEST * vertices:
+        return mesh
+    if len((coarse := decimate(mesh, vertices)).pos) <= FINEST * vertices:
+        return coarse
+    # Collapses never close a hole, so many small ones stall them. A Voronoi cell swallows them.
+    shares = vertex_areas(mesh.pos, mesh.face).sqrt().cumsum(0)
+    return voronoi_dual(
+        mesh, torch.searchsorted(shares, shares[-1] * torch.arange(vertices) / vertices).unique()
+    )
 
 
 def voronoi_dual(mesh: Resampled, seeds: Tensor) -> Resampled:
@@ -81,6 +90,16 @@ def voronoi_dual(mesh: Resampled, seeds: Tensor) -> Resampled:
         cell = torch.from_numpy(np.where(nearest < 0, np.arange(len(pos)), nearest))
         seeds = _most_central(pos, cell)[seeds]
     return _merge(mesh, cell)
+
+
+def _roughened(pos: Tensor, face: Tensor) -> Tensor:
+    """Ripples along the normals that depend on neither pose nor order.
+
+    The quadric of coplanar triangles is singular, so without them rounding would place the new vertices.
+    """
+    areas = vertex_areas(pos, face)
+    phase = 20 * (pos - areas @ pos / areas.sum()).norm(dim=1) / areas.mean().sqrt()
+    return pos + (ROUGHNESS * areas.sqrt() * phase.sin()).unsqueeze(1) * vertex_normals(pos, face)
 
 
 def _merge(mesh: Resampled, group: Tensor, placed: Tensor | None = None) -> Resampled:

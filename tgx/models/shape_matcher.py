@@ -1,11 +1,12 @@
 from collections.abc import Callable
 from typing import Any, Literal, Self
+from warnings import warn
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from tgx.mesh.normal_form import normal_form, piece_of_faces
+from tgx.mesh.normal_form import count_pieces, normal_form
 from tgx.mesh.resampling import Resampled, to_resolution
 from tgx.mesh.validation import check_mesh, name_of
 from tgx.models.refinement import isometry_prior
@@ -54,8 +55,8 @@ class ShapeMatcher(nn.Module):
         super().__init__()
         pos, face = check_mesh(template, name_of(template))
         points = registered_points(template)
-        pieces = min(int(piece_of_faces(face.cpu()).max()) + 1, MOST_PIECES) if face.numel() else 1
-        surface = normal_form(template, pieces)
+        surface = normal_form(template, MOST_PIECES)
+        pieces = count_pieces(surface.face)
         if design == "diffusion":
             width, depth = WIDTH if width is None else width, DEPTH if depth is None else depth
         if resolution is None:
@@ -101,8 +102,14 @@ class ShapeMatcher(nn.Module):
 
     def prepare(self, mesh: Data) -> Inputs:
         """What ``forward`` reads from a mesh, on the model's device. Training does not change it."""
-        surface = to_resolution(normal_form(mesh, self.sizes["pieces"]), self.resolution)
-        return self._moved(self._inputs(surface))
+        surface = normal_form(mesh, self.sizes["pieces"])
+        if (pieces := count_pieces(surface.face)) > self.sizes["pieces"]:
+            warn(
+                f"{name_of(mesh)} is in {pieces} sizeable pieces and the template in {self.sizes['pieces']}, "
+                "so the matches may be poor: join the pieces, or remove those that do not belong",
+                stacklevel=2,
+            )
+        return self._moved(self._inputs(to_resolution(surface, self.resolution)))
 
     def forward(self, inputs: Inputs, rows: Tensor | None = None, classes: Tensor | None = None) -> Tensor:
         """The logits ``[rows, classes]`` of these vertices of the mesh and the template, by default all."""
@@ -121,9 +128,10 @@ class ShapeMatcher(nn.Module):
         self.network.train(training)
         if not embedding.isfinite().all():
             raise FloatingPointError(f"the model's output for {name_of(mesh)} is not finite")
-        weight, bias = self._class_weights(None)
+        embedding, weight, bias = (part.float() for part in (embedding, *self._class_weights(None)))
+        inputs = {key: part.float() if part.is_floating_point() else part for key, part in inputs.items()}
         if refine and self.design == "diffusion":
-            here, there = isometry_prior(embedding, weight, bias, inputs, self.template_vectors)
+            here, there = isometry_prior(embedding, weight, bias, inputs, self.template_vectors.float())
             # -|here - there|², less what all of a row share
             embedding, weight = torch.cat([embedding, 2 * here], 1), torch.cat([weight, there], 1)
             bias = bias - there.square().sum(1)
@@ -144,6 +152,13 @@ class ShapeMatcher(nn.Module):
         nn.Module.__init__(model)
         model._build(config["arguments"], config["sizes"])
         return model
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        pos = self.template_pos  # which a cast must not round
+        super()._apply(*args, **kwargs)
+        if not pos.is_meta:
+            self.template_pos = pos.to(self.template_face.device)
+        return self
 
     def _inputs(self, surface: Resampled) -> Inputs:
         located = {"corners": surface.corners, "weights": surface.weights}

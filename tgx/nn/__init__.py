@@ -10,6 +10,8 @@ from tgx.nn.gmm_conv import GMMConv
 from tgx.nn.patch_conv import PatchConv
 from tgx.nn.poly_filter import PolyFilter
 from tgx.nn.pooling import cluster_pool
+from tgx.nn.spectral_conv import SpectralConv
+from tgx.nn.spline_spectral_conv import SplineSpectralConv
 
 __all__ = [
     "BernConv",
@@ -21,5 +23,7 @@ __all__ = [
     "GMMConv",
     "PatchConv",
     "PolyFilter",
+    "SpectralConv",
+    "SplineSpectralConv",
     "cluster_pool",
 ]

@@ -15,9 +15,11 @@ from tqdm import tqdm
 
 from tgx import models
 from tgx._atomic import StrPath, write_atomically
+from tgx.datasets.shape_folders import find_meshes, find_point_files
 from tgx.datasets.shapes import read_shapes
 from tgx.mesh import MatchScores, match_scores, read, write
 from tgx.mesh.colors import position_colors
+from tgx.mesh.normal_form import normal_form
 from tgx.mesh.validation import check_mesh, name_of
 from tgx.models.shape_matcher import ShapeMatcher, registered_points
 from tgx.tasks import outputs
@@ -87,7 +89,7 @@ def train_matcher(
     device = choose_device(device)
     outputs.check_figure(plot)
     meshes = _registered(shapes)
-    outputs.check_outputs([out, plot], _files(shapes, *map(name_of, meshes)))
+    outputs.check_outputs([out, plot], _files(shapes=shapes))
     holdout = len(meshes) // 5 if holdout is None else holdout
     check_count(f"with {len(meshes)} shapes, holdout", holdout, 0, len(meshes) - 1)
     if plot is not None and not holdout:
@@ -143,7 +145,7 @@ def evaluate_matcher(
     """
     outputs.check_figure(plot)
     matcher, meshes = _opened(model, device), _registered(shapes)
-    outputs.check_outputs([plot], _files(model, shapes))
+    outputs.check_outputs([plot], _files(model, shapes=shapes))
     check_count(f"with {len(meshes)} shapes, last", last, 1, len(meshes))
     _check_points(meshes, len(matcher.template_points), "the model's template")
     return _score(matcher, meshes[-(last or len(meshes)) :], refine, plot, progress)
@@ -192,8 +194,10 @@ def _score(
 ) -> MatchScores:
     bar = tqdm(shapes, "scoring", unit="shape", leave=False, disable=None if progress else True)
     predicted = torch.stack([model.match(shape, refine=refine)[shape.point_index] for shape in bar])
-    template = model.template
-    scores = match_scores(template, predicted, template.point_index.expand_as(predicted))
+    welded = normal_form(model.template, pieces=len(model.template_pos))  # a seam is no distance
+    vertex = welded.corners[:, 0]
+    truth = vertex[model.template.point_index].expand_as(predicted)
+    scores = match_scores(Data(pos=welded.pos, face=welded.face), vertex[predicted], truth)
     if plot is not None:
         label = f"{model.design}: {scores.exact:.1%} exact, mean error {scores.mean_error:.4f}"
         outputs.write_curve(plot, label, scores.errors)
@@ -234,5 +238,10 @@ def _opened(model: ShapeMatcher | StrPath, device: Device) -> ShapeMatcher:
     return matcher.to(chosen)
 
 
-def _files(*sources: object) -> list[str]:
-    return [os.path.expanduser(source) for source in sources if isinstance(source, str | os.PathLike)]
+def _files(*sources: object, shapes: Shapes = ()) -> list[Path]:
+    """What a job reads, and so must not write."""
+    files = [Path(each).expanduser() for each in (*sources, shapes) if isinstance(each, str | os.PathLike)]
+    if isinstance(shapes, str | os.PathLike) and files[-1].is_dir():
+        meshes = find_meshes(files[-1])
+        files += [*meshes, *find_point_files(meshes)]
+    return files

@@ -22,7 +22,7 @@ from tgx.mesh.variants import decimated, evenly_remeshed, warped
 from tgx.models.shape_inputs import Inputs
 from tgx.models.shape_matcher import ShapeMatcher
 
-CACHE_VERSION = 1  # raise it with any change to what a copy holds
+CACHE_VERSION = 2  # raise it with any change to what a copy holds
 MOST_POINTS = 4096
 # Each shape goes through these in turn. None keeps its triangles.
 REMESHERS = (None, decimated, evenly_remeshed, None, decimated, evenly_remeshed, decimated)

@@ -81,7 +81,9 @@ def fit_shapes(
             if done >= steps or elapsed + (elapsed - before) >= left:
                 break
     model.zero_grad()
-    model.eval()
+    with torch.no_grad():
+        if not model.eval()(model._moved(inputs), torch.arange(1, device=step.device)).isfinite().all():
+            raise FloatingPointError("training diverged in its last step. Lower the learning rate")
     return Fit(done, len(copies), perf_counter() - start)
 
 
@@ -97,6 +99,7 @@ class _Step:
 
     def __init__(self, model: ShapeMatcher, lr: float) -> None:
         self.model, self.lr, self.tuned = model, lr, model.design == "diffusion"
+        self.device = model.template_face.device
         self.optimizers: list[torch.optim.Optimizer]
         if self.tuned:
             classes = torch.optim.AdamW(model.classes.parameters(), lr, weight_decay=DECAY, fused=True)
