@@ -81,22 +81,6 @@ def test_every_form_of_graph(form):
     assert_lowest_pairs(basis, dense_laplacian(edge_index, weight, 10))
 
 
-@pytest.mark.parametrize("lambda_max", [None, [3.0, 7.0]])
-@pytest.mark.parametrize("kind", [*KINDS, "mass"])
-def test_a_laplacian_gives_the_basis_of_its_edges(kind, lambda_max):
-    edge_index, weight = random_graph(10, 30)
-    edge_index, weight = torch.cat([edge_index, ring(7)[0] + 10], 1), torch.cat([weight, torch.ones(14)])
-    kept = {
-        "batch": torch.tensor([0] * 10 + [1] * 7),
-        "mass": torch.rand(17) + 0.1 if kind == "mass" else None,
-    }
-    laplacian = Laplacian(edge_index, weight, lambda_max=lambda_max, **kept, **KINDS.get(kind, {}))
-    got = Eigenbasis(laplacian, k=7, **kept)
-    expected = Eigenbasis(edge_index, weight, k=7, **kept, **KINDS.get(kind, {}))
-    for name in "values", "vectors", "mass":
-        assert_near(getattr(got, name), getattr(expected, name), 1e-9)
-
-
 def test_each_graph_of_a_shuffled_batch_is_as_it_is_alone():
     graphs = [ring(5), grid(6), union(star(4), ring(3), (P3[:, :0], 1)), complete(6)]
     edge_index, nodes = union(*graphs)
@@ -153,10 +137,6 @@ def test_moving_and_pickling():
         ({"batch": torch.tensor([0, 0, 1])}, "joins the graphs"),
         ({"mass": torch.tensor([1.0, 0, 1])}, "mass must be finite and positive, got 0"),
         ({"mass": torch.ones(3), "normalization": "rw"}, "'rw'"),
-        ({"edge_index": Laplacian(P3), "edge_weight": torch.ones(4)}, "give edge_weight to Laplacian"),
-        ({"edge_index": Laplacian(P3), "normalization": None}, "built with 'sym'"),
-        ({"edge_index": Laplacian(P3, num_nodes=4)}, "2 connected pieces .* give batch"),
-        ({"edge_index": Laplacian(P3, mass=torch.tensor([1.0, 2, 3]))}, "has a mass"),
     ],
 )
 def test_bad_graphs_are_named(arguments, message):
@@ -164,12 +144,9 @@ def test_bad_graphs_are_named(arguments, message):
         Eigenbasis(**{"edge_index": P3, "k": 2, **arguments})
 
 
-@pytest.mark.parametrize("normalization", ["sym", "rw", None])
-def test_a_directed_laplacian_is_refused(normalization):
-    with pytest.warns(UserWarning, match="directed"):
-        laplacian = Laplacian(cycle(4), normalization=normalization)
-    with pytest.raises(ValueError, match=r"undirected graph, but the edge \(0, 3\)"):
-        Eigenbasis(laplacian, k=2)
+def test_a_built_laplacian_is_refused():
+    with pytest.raises(TypeError, match="arguments of a Laplacian"):
+        Eigenbasis(Laplacian(P3), k=2)
 
 
 def test_bad_signals_are_named():

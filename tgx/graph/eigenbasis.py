@@ -14,7 +14,7 @@ from tgx.graph.entries import check_normalization
 from tgx.graph.fourier import Blocks, cut_into_blocks, to_modes, to_nodes
 from tgx.graph.laplacian import Laplacian
 from tgx.graph.modes import lowest_modes
-from tgx.graph.pencil import Pencil, pencil_of_edges, pencil_of_laplacian
+from tgx.graph.pencil import Pencil, pencil_of_edges
 
 
 class Eigenbasis:
@@ -24,9 +24,7 @@ class Eigenbasis:
     float64. The result is repeatable, and no gradient flows back to the weights or the masses.
 
     Args:
-        edge_index: ``[2, edges]`` indices, an ``EdgeIndex``, a sparse transposed adjacency, or a
-            ``Laplacian``. That brings its weights, normalisation and loops, but not ``batch`` and ``mass``.
-        edge_weight, num_nodes, normalization, self_loops, mass: As for ``Laplacian``.
+        edge_index, edge_weight, num_nodes, normalization, self_loops, mass: As for ``Laplacian``.
         k: The number of modes of each graph, at most its number of nodes.
         batch: ``[nodes]``, the graph of each node. Each graph gets the modes that it would get alone.
 
@@ -44,7 +42,7 @@ class Eigenbasis:
 
     def __init__(
         self,
-        edge_index: Tensor | SparseTensor | Laplacian,
+        edge_index: Tensor | SparseTensor,
         edge_weight: Tensor | None = None,
         num_nodes: int | None = None,
         *,
@@ -57,14 +55,9 @@ class Eigenbasis:
         if not isinstance(k, Integral) or int(k) < 1:
             raise ValueError(f"k must be an integer of at least 1, got {k!r}")
         check_normalization(normalization)
-        laplacian = edge_index if isinstance(edge_index, Laplacian) else None
-        sizes: tuple[int | None, int | None]
         if isinstance(edge_index, Laplacian):
-            _check_prepared(edge_index, edge_weight, normalization, self_loops, mass)
-            normalization, sizes = edge_index.normalization, (edge_index.num_nodes, None)
-            edges = edge_index._edges()[0]
-        else:
-            edges, edge_weight, sizes = edge_list(edge_index, edge_weight, "edge_weight")
+            raise TypeError("Eigenbasis takes the arguments of a Laplacian, not one that is already built")
+        edges, edge_weight, sizes = edge_list(edge_index, edge_weight, "edge_weight")
         self.k: int = int(k)
         self.num_nodes: int = count_nodes(edges, num_nodes, sizes, batch=batch, mass=mass)
         _check_graph(edges, edge_weight, self.num_nodes, normalization, mass)
@@ -74,16 +67,8 @@ class Eigenbasis:
         graph = np.zeros(self.num_nodes, np.int64) if batch is None else batch.numpy()
         members = _members(graph, self.k)
 
-        if laplacian is None:
-            pencil = pencil_of_edges(edges, edge_weight, self.num_nodes, normalization, self_loops, mass)
-        else:
-            pencil = pencil_of_laplacian(laplacian, batch, mass)
-        num_pieces, piece = connected_components(pencil.adjacency, directed=False)
-        if laplacian is not None and batch is None and num_pieces > 1:
-            raise ValueError(
-                f"the Laplacian has {num_pieces} connected pieces and does not keep their graphs: "
-                "give batch, all zeros if they are one graph"
-            )
+        pencil = pencil_of_edges(edges, edge_weight, self.num_nodes, normalization, self_loops, mass)
+        piece = connected_components(pencil.adjacency, directed=False)[1]
         modes = [lowest_modes(pencil, nodes, piece[nodes], self.k) for nodes in members]
         values, vectors = np.stack([own.values for own in modes]), np.empty((self.num_nodes, self.k))
         vectors[np.concatenate(members)] = np.concatenate([own.vectors for own in modes])
@@ -174,18 +159,6 @@ class Eigenbasis:
 def widened(x: Tensor) -> Tensor:
     """Dense, and in float32 or better."""
     return to_dense(x).to(torch.promote_types(x.dtype, torch.float32))
-
-
-def _check_prepared(
-    laplacian: Laplacian, weight: Tensor | None, normalization: str | None, loops: bool, mass: Tensor | None
-) -> None:
-    if weight is not None or loops:
-        name = "self_loops" if loops else "edge_weight"
-        raise ValueError(f"a Laplacian is already built: give {name} to Laplacian(...), not to Eigenbasis")
-    wanted = normalization if mass is None else None
-    if wanted not in ("sym", laplacian.normalization):
-        asked = f"normalization={wanted!r}" if mass is None else "a mass"
-        raise ValueError(f"got {asked}, but the Laplacian was built with {laplacian.normalization!r}")
 
 
 def _check_graph(
