@@ -7,25 +7,17 @@ from pathlib import Path
 import pytest
 import torch_geometric.io.fs
 
-from tgx.cli import main
 from tgx.datasets.generated import block_graph
 from tgx.models import load
 from tgx.tasks import classification, demonstration
 
 
 @pytest.fixture
-def tgx(tmp_path, monkeypatch, capsys):
+def tgx(tmp_path, monkeypatch, run):
     """Run a command line in a folder that holds the graph ``g``, with downloads failing."""
 
     def offline(*_, **__):
         raise OSError("no network")
-
-    def run(line):
-        try:
-            status = main(line.split())
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
 
     monkeypatch.setattr(torch_geometric.io.fs, "cp", offline)
     monkeypatch.chdir(tmp_path)

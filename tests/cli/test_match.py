@@ -8,7 +8,6 @@ import torch
 from torch_geometric.data import Data
 
 from tests.surfaces import sphere
-from tgx.cli import main
 from tgx.mesh import read, write
 from tgx.models import GCN, ShapeMatcher, load, save
 
@@ -16,15 +15,8 @@ TRAIN = "match train --width 8 --depth 1 --steps 3 --out new"
 
 
 @pytest.fixture
-def tgx(tmp_path, monkeypatch, capsys):
+def tgx(tmp_path, monkeypatch, run):
     """Run a command line in a folder of small meshes and models."""
-
-    def run(line):
-        try:
-            status = main(line.split())
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
 
     monkeypatch.chdir(tmp_path)
     mesh = sphere(60, 0.3)

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tgx.cli import main
 from tgx.graph import periodic_grid
 from tgx.models import GCN, MNN, load, save
 
@@ -14,15 +13,8 @@ TRAIN = "operator train --rank 2 --depth 2 --steps 3"
 
 
 @pytest.fixture
-def tgx(tmp_path, monkeypatch, capsys):
+def tgx(tmp_path, monkeypatch, run):
     """Run a command line in a folder of small fields and models."""
-
-    def run(line):
-        try:
-            status = main(line.split())
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
 
     monkeypatch.chdir(tmp_path)
     x = np.random.default_rng(0).random((20, 16))
