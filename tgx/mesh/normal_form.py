@@ -7,7 +7,15 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx.mesh.resampling import Resampled, renumber, unchanged
-from tgx.mesh.surface import area, clean_faces, components, face_normals, vertex_areas, wind_consistently
+from tgx.mesh.surface import (
+    area,
+    clean_faces,
+    components,
+    face_normals,
+    vertex_areas,
+    vertex_components,
+    wind_consistently,
+)
 from tgx.mesh.validation import check_mesh, name_of
 
 SEAM = 1e-5  # of √area
@@ -61,8 +69,7 @@ def _across_seams(pos: Tensor, face: Tensor) -> Tensor:
 
 
 def _piece_of_faces(face: Tensor) -> Tensor:
-    corners = face.numpy()
-    piece = components(corners[:2].ravel(), corners[1:].ravel(), int(face.max()) + 1)[corners[0]]
+    piece = vertex_components(face, int(face.max()) + 1)[face[0].numpy()]
     return torch.from_numpy(piece).unique(return_inverse=True)[1]
 
 

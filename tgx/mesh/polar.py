@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tgx.mesh.corners import Corners, find_corners
 from tgx.mesh.paths import as_sorted, where
-from tgx.mesh.surface import clean_faces, components, wind_consistently
+from tgx.mesh.surface import clean_faces, vertex_components, wind_consistently
 from tgx.mesh.unfolding import Unfolding
 
 MAX_MEAN_NEIGHBORS = 512
@@ -47,8 +47,7 @@ def polar_patches(
     if not face.size(1):
         return Patches(face.new_zeros(2, 0), pos.new_zeros(0), pos.new_zeros(0))
     corners = find_corners(pos, wind_consistently(pos, face))
-    ends = face.cpu().numpy()
-    component = components(ends[:2].ravel(), ends[1:].ravel(), len(pos))
+    component = vertex_components(face, len(pos))
     wanted = torch.from_numpy(np.bincount(component)[component] - 1).to(pos.device)
     if neighbors is not None:
         wanted = wanted.clamp(max=min(neighbors + 1, len(pos)))  # one more shows the ties

@@ -34,6 +34,11 @@ def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
     return connected_components(graph, directed=False)[1]
 
 
+def vertex_components(face: Tensor, vertices: int) -> np.ndarray:
+    corners = face.cpu().numpy()
+    return components(corners[:2].ravel(), corners[1:].ravel(), vertices)
+
+
 def clean_faces(face: Tensor) -> Tensor:
     """Without the triangles that repeat a vertex or an earlier triangle."""
     corners = face.cpu().numpy().T
