@@ -28,6 +28,16 @@ CHOICES: dict[str, list[Any]] = {
     "gamma": [0.5, 1.0, 1.5, 2.0],
 }
 DEGREES = {"favard": [2, 4, 8, 12, 20], "chebnet": [2, 3]}  # the other papers fix K = 10
+# A short search cannot find these regions by chance. Each is tried on top of the preset.
+STARTS: dict[str, list[dict[str, Any]]] = {
+    "gpr": [{"alpha": 0.1, "lr": 0.01, "filter_lr": 0.01}, {"weight_decay": 0.0, "filter_dropout": 0.7}],
+    "jacobi": [
+        {"gamma": 0.5, "weight_decay": 5e-4},
+        {"weight_decay": 0.0, "dropout": 0.3, "filter_dropout": 0.2},
+        {"gamma": 0.5, "filter_lr": 0.002},
+    ],
+    "favard": [{"lr": 0.05, "filter_lr": 0.002}, {"lr": 0.05, "weight_decay": 0.0, "K": 8}],
+}
 
 
 def search(data: Data, model: str, split: str, trials: int, journal: Path) -> dict[str, Any]:
@@ -46,10 +56,13 @@ def search(data: Data, model: str, split: str, trials: int, journal: Path) -> di
     storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(journal)))
     study = optuna.create_study(storage=storage, study_name=model, direction="maximize", load_if_exists=True)
     ended = len(study.get_trials(states=[optuna.trial.TrialState.COMPLETE]))
-    study.sampler = optuna.samplers.TPESampler(seed=len(study.trials), n_startup_trials=5)
+    study.sampler = optuna.samplers.TPESampler(seed=len(study.trials), n_startup_trials=3)
     if not ended:
         preset = resolve(model, data.name, split, Settings())
-        study.enqueue_trial({name: values.index(preset[name]) for name, values in space.items()})
+        for start in {}, *STARTS.get(model, []):
+            study.enqueue_trial(
+                {name: values.index((preset | start)[name]) for name, values in space.items()}
+            )
     if ended < trials:
         study.optimize(validation_score, trials - ended, catch=FloatingPointError)
     return {name: space[name][index] for name, index in study.best_params.items()}

@@ -82,14 +82,15 @@ _SHARED = {
 }
 
 _FILTER = {"K": 10, "filter_dropout": 0.5, "filter_lr": 0.01, "filter_decay": 0.0, **_SHARED}
+_QUICK = {"lr": 0.05, "filter_lr": 0.05}
 
 # A model takes just the settings that have a default here.
 DEFAULTS: dict[str, dict[str, Any]] = {
     "bernnet": {"hidden_channels": 64, **_FILTER},
     "chebnet": {"hidden_channels": 32, "K": 2, **_SHARED},
     "chebnet2": {"hidden_channels": 64, **_FILTER},
-    "gpr": {"hidden_channels": 64, "alpha": 0.1, **_FILTER},
-    "jacobi": {"a": 1.0, "b": 1.0, "gamma": 1.0, **_FILTER, "lr": 0.05, "weight_decay": 5e-5},
+    "gpr": {"hidden_channels": 64, "alpha": 1.0, **_FILTER, **_QUICK},
+    "jacobi": {"a": 0.0, "b": 0.0, "gamma": 1.0, **_FILTER, **_QUICK, "weight_decay": 5e-5},
     "favard": {"hidden_channels": 64, **_FILTER, "K": 4},
     "monet": {"hidden_channels": 16, "kernel_size": 3, "dim": 2, **_SHARED},
     "gcn": {"hidden_channels": 64, **_SHARED},
