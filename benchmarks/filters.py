@@ -98,6 +98,6 @@ def run(device: str, rounds: int) -> None:
     on_gpu = device.startswith("cuda")
     for compare, sizes in (compare_bases, SIZES + GPU_SIZES * on_gpu), (compare_heat, HEAT_SIZES):
         for nodes, edges, channels in sizes:
-            compare(
-                nodes, edges, channels, device, rounds if on_gpu or edges < 500_000 else max(1, rounds // 3)
-            )
+            # Differences of a few percent need many rounds, which only a small graph can afford.
+            factor = 30 if edges < 50_000 else 3 if edges < 500_000 or on_gpu else 1
+            compare(nodes, edges, channels, device, factor * rounds)

@@ -47,6 +47,18 @@ def test_series_and_gradients_match_dense(device, shape, K, batch, dtype, index_
     assert_same_with_gradients(y, ours[used], dense_series(index, *exact), exact[used], tolerance)
 
 
+@pytest.mark.parametrize("channels", [2, 15, 16, 37])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_cpu_routes_for_a_filter_a_channel(channels, dtype, monkeypatch):
+    monkeypatch.setattr(steps_cpu, "SUMMED_ROWS", 4)
+    monkeypatch.setattr(steps_cpu, "TILE", 2)
+    index, (value, *_) = problem((3,), 4)
+    exact = [value, *(leaf(torch.randn(rows, channels), torch.float64) for rows in (NODES, 5))]
+    value, x, coef = ours = [leaf(tensor, dtype) for tensor in exact]
+    y = chebyshev_series(operator_of(index, value), x, coef)
+    assert_same_with_gradients(y, ours, dense_series(index, *exact), exact)
+
+
 @each_kind
 def test_cpu_routes_for_large_graphs(shape, monkeypatch):
     monkeypatch.setattr(steps_cpu, "MAX_BLOCK_BYTES", 100)

@@ -13,7 +13,7 @@ from torch import Tensor
 from tgx._ops.csr import Csr
 from tgx._ops.dense import add_product, gram
 from tgx._ops.dispatch import choose_path
-from tgx._ops.steps import Steps, write_dot
+from tgx._ops.steps import Steps
 from tgx._ops.steps_cpu import CpuSteps
 
 
@@ -116,7 +116,7 @@ def _scalar_backward(transpose: Csr, grad: Tensor, x: Tensor, coef: Tensor) -> t
     cur, prev = steps.first_term(grad.flatten(1)), None
     dots = torch.empty_like(columns)
     grad_x = cur * columns[0]
-    write_dot(cur, flat, dots[0])
+    steps.write_dot(cur, flat, dots[0])
     for k, (c, dot) in enumerate(zip(columns[1:], dots[1:], strict=True)):
         cur, prev = steps.ascend(cur, prev, 2.0 if k else 1.0, c, grad_x, flat, dot), cur
     return grad_x.view_as(x), dots.view(len(coef), -1, coef.size(1)).sum(1)

@@ -6,11 +6,6 @@ from torch import Tensor
 from tgx._ops.csr import Csr
 
 
-def write_dot(term: Tensor, x: Tensor, dot: Tensor) -> None:
-    """Overwrite ``dot``, ``[1]`` or ``[width]``, with ``term ⊙ x`` summed to that shape."""
-    dot.copy_((term * x).sum(0) if dot.size(0) > 1 else term.view(-1).dot(x.view(-1)))
-
-
 class Steps:
     """Products with one sparse matrix S, for dense blocks of ``width`` columns.
 
@@ -28,6 +23,17 @@ class Steps:
         """``x``, made safe to pass as ``prev``."""
         return x.clone()
 
+    def add_scaled(self, out: Tensor, x: Tensor, c: Tensor) -> Tensor:
+        """``out += c x``."""
+        return out.addcmul_(x, c)
+
+    def write_dot(self, term: Tensor, x: Tensor, dot: Tensor) -> None:
+        """Overwrite ``dot``, ``[1]`` or ``[width]``, with ``term ⊙ x`` summed to that shape."""
+        if dot.size(0) > 1:
+            torch.sum(term * x, 0, out=dot)
+        else:
+            dot.copy_(term.view(-1).dot(x.view(-1)))
+
     def product(self, cur: Tensor, prev: Tensor | None = None, scale: float = 1.0) -> Tensor:
         """``scale · S cur - prev``."""
         index = torch.stack([self.matrix.rows(), self.matrix.col])
@@ -39,15 +45,15 @@ class Steps:
 
     def descend(self, cur: Tensor, prev: Tensor | None, scale: float, c: Tensor, x: Tensor) -> Tensor:
         """Clenshaw's step, ``scale · S cur - prev + c x``."""
-        return self.product(cur, prev, scale).addcmul_(x, c)
+        return self.add_scaled(self.product(cur, prev, scale), x, c)
 
     def ascend(
         self, cur: Tensor, prev: Tensor | None, scale: float, c: Tensor, total: Tensor, x: Tensor, dot: Tensor
     ) -> Tensor:
         """The step ``term = scale · S cur - prev``, then ``total += c term`` and ``write_dot``."""
         term = self.product(cur, prev, scale)
-        total.addcmul_(term, c)
-        write_dot(term, x, dot)
+        self.add_scaled(total, term, c)
+        self.write_dot(term, x, dot)
         return term
 
     def add_sampled(self, left: Tensor, right: Tensor, scale: float, out: Tensor) -> None:

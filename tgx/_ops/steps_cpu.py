@@ -6,7 +6,7 @@ allocator's free list instead of fresh pages.
 """
 
 import warnings
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
@@ -14,6 +14,11 @@ from torch import Tensor
 from tgx._ops.csr import Csr
 from tgx._ops.dense import MAX_BLOCK_BYTES
 from tgx._ops.steps import Steps
+
+VECTOR_WIDTH = 16
+TILE = 64
+MAX_TILED = 1 << 18  # values, which should stay in the cache
+SUMMED_ROWS = 1 << 15  # in one running sum, whose rounding grows with its length
 
 # Torch warns on a process's first CSR tensor that the layout is in beta, which tgx's callers cannot act on.
 with warnings.catch_warnings(action="ignore"):
@@ -38,6 +43,28 @@ class CpuSteps(Steps):
 
     def first_term(self, x: Tensor) -> Tensor:
         return x if len(self._blocks) == 1 else x.clone()
+
+    @cached_property
+    def _tiles(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Two buffers, of TILE rows and of whole tiles, each as rows and as one line a tile."""
+        rows = self.matrix.num_rows
+        tile = self.matrix.value.new_empty(TILE, self.width)
+        tiles = tile.new_empty(rows // TILE + 1, tile.numel())
+        return tile, tile.view(-1), tiles, tiles.view(-1, self.width)[:rows]
+
+    def add_scaled(self, out: Tensor, x: Tensor, c: Tensor) -> Tensor:
+        if 1 < c.size(0) < VECTOR_WIDTH and x.numel() <= MAX_TILED:
+            # Torch does not vectorise a broadcast along short rows, so each row gets its own copy of c.
+            tile, line, tiles, on_each_row = self._tiles
+            tile.copy_(c)
+            tiles.copy_(line)
+            c = on_each_row
+        return out.addcmul_(x, c)
+
+    def write_dot(self, term: Tensor, x: Tensor, dot: Tensor) -> None:
+        if dot.size(0) < VECTOR_WIDTH:
+            return super().write_dot(term, x, dot)
+        dot.copy_(reduce(torch.add, map(_column_dots, term.split(SUMMED_ROWS), x.split(SUMMED_ROWS))))
 
     def product(self, cur: Tensor, prev: Tensor | None = None, scale: float = 1.0) -> Tensor:
         if len(self._blocks) == 1:
@@ -64,6 +91,15 @@ def _multiply(matrix: Csr, dense: Tensor) -> Tensor:
         return torch.embedding_bag(dense, col, rowptr, False, 0, False, value, True)[0]
     shape = (matrix.num_rows, dense.size(0))  # embedding_bag has no tuned float64 kernel
     return torch.sparse_csr_tensor(rowptr, col, value, shape, check_invariants=False) @ dense
+
+
+def _column_dots(left: Tensor, right: Tensor) -> Tensor:
+    """``(left * right).sum(0)`` in one pass, as a layer norm's weight gradient at mean 0 and variance 1."""
+    rows, width = left.shape
+    unit = left.new_zeros(rows, 1), left.new_ones(rows, 1), left.new_ones(width)
+    return torch.ops.aten.native_layer_norm_backward(left, right, [width], *unit, None, [False, True, False])[
+        1
+    ]
 
 
 def _combine(product: Tensor, prev: Tensor | None, scale: float, out: Tensor) -> Tensor:
