@@ -36,7 +36,7 @@ TINY = 1e-100  # in place of 0 / 0, for an image that is already fitted
 def load_images(data: Path | None, size: int) -> Tensor:
     """``[side, side, images]`` in float64."""
     if data is not None:
-        pixels = torch.tensor(loadmat(data / "raw" / "2Dgrid.mat", variable_names=["F"])["F"]).double()
+        pixels = torch.tensor(loadmat(str(data / "raw" / "2Dgrid.mat"), variable_names=["F"])["F"]).double()
         return pixels.unflatten(0, 2 * [math.isqrt(len(pixels))]).contiguous()
     if size % 2 or size < 10:
         raise ValueError(f"size must be even and at least 10, got {size}")

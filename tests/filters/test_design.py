@@ -9,7 +9,7 @@ from scipy.optimize import lsq_linear
 from tests.oracles import assert_near, basis_values, dense_laplacian, random_graph
 from tgx import filters
 from tgx.filters import Bernstein, Chebyshev, ChebyshevNodes, Jacobi, degree_for, from_energy, heat, pagerank
-from tgx.nn import PolyFilter
+from tgx.nn import BernConv, PolyFilter
 
 LAM = torch.linspace(0, 2, 401, dtype=torch.float64)
 
@@ -136,3 +136,28 @@ def test_degree_is_the_lowest_that_reaches_the_error(h, error):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("pole", [0, 1, 2])
+def test_a_pole_between_the_quadrature_nodes_is_refused(pole):
+    with pytest.raises(ValueError, match=f"got inf at λ = {pole}"):
+        Chebyshev(10).fit(lambda lam: 1 / (lam - pole))
+
+
+def test_a_complex_response_is_refused():
+    with pytest.raises(ValueError, match="must be real"):
+        Chebyshev(3).fit(lambda lam: torch.exp(1j * lam))
+
+
+def test_a_non_negative_fit_converges_at_high_degree():
+    basis, h, lam = Bernstein(200), filters.low_pass(), torch.linspace(0, 2, 99, dtype=torch.float64)
+    theta = basis.fit(h, nonnegative=True)
+    assert theta.min() >= 0
+    assert_near(basis.response(theta, lam), h(lam), 1e-5)
+
+
+def test_bern_conv_starts_from_a_design():
+    lam = torch.linspace(0, 2, 9)
+    assert_near(BernConv(2, 2, K=4, init=Bernstein(4).table("linear_low")).response(lam), 1 - lam / 2, 1e-6)
+    with pytest.raises(TypeError, match=r"basis\.fit\(h\)"):
+        BernConv(2, 2, init=heat(1))

@@ -157,3 +157,8 @@ def test_bad_signals_are_named():
         basis.inverse_fourier(torch.ones(3, 1))
     with pytest.raises(ValueError, match=r"broadcast, got \[3, 2\] and \[3, 4\]"):
         basis.convolve(torch.ones(3, 2), torch.ones(3, 4))
+
+
+def test_random_walk_modes_refuse_a_vanishing_degree():
+    with pytest.raises(ValueError, match="use normalization='sym'"):
+        Eigenbasis(P3, torch.tensor([1, 1, 1e-30, 1e-30]), k=3, normalization="rw")

@@ -41,3 +41,11 @@ def test_it_starts_all_pass_and_names_a_bad_degree():
     torch.testing.assert_close(FavardFilter(20, 2)(x, *random_graph(12, 30)), x)
     with pytest.raises(ValueError, match="got -1"):
         FavardFilter(-1)
+
+
+def test_a_basis_that_has_blown_up_is_refused():
+    layer = FavardFilter(20)
+    layer.scale.data.fill_(0.01)
+    layer.theta.data.fill_(1)
+    with pytest.raises(FloatingPointError, match=r"scales down to 0\.01"):
+        layer(torch.ones(2, 1), torch.tensor([[0, 1], [1, 0]]))

@@ -216,3 +216,15 @@ def test_bad_values_are_named(call, message):
 def test_edges_in_place_of_a_basis_are_refused():
     with pytest.raises(TypeError, match="must be an Eigenbasis, got Tensor"):
         SpectralConv(1, 1, 2)(torch.ones(3, 1), P3)
+
+
+@pytest.mark.filterwarnings("ignore:the lowest eigenvalue")
+@pytest.mark.parametrize("bridge", [1e-6, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12])
+def test_splines_ignore_the_numbering_of_a_ring_of_barely_joined_cliques(bridge):
+    cliques = torch.block_diag(*[torch.ones(8, 8, dtype=torch.float64)] * 5)
+    cliques[torch.arange(0, 40, 8), torch.arange(9, 49, 8) % 40] = bridge
+    adjacency, order = cliques + cliques.T, torch.randperm(40)
+    layer, x = SplineSpectralConv(2, 2, 4).double(), torch.randn(40, 2, dtype=torch.float64)
+    y = layer(x, Eigenbasis(adjacency.to_sparse(), k=2))[order]
+    shuffled = layer(x[order], Eigenbasis(adjacency[order][:, order].to_sparse(), k=2))
+    torch.testing.assert_close(shuffled, y, rtol=0, atol=1e-3)

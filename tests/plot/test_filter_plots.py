@@ -83,3 +83,8 @@ def test_signals_at_nodes():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_response_that_is_not_finite_is_refused():
+    with pytest.raises(ValueError, match=r"'inverse' must be finite on .* got inf"):
+        plot.responses({"inverse": torch.reciprocal})

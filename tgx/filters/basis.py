@@ -18,6 +18,7 @@ MAX_DEGREE = 1000  # binomial coefficients overflow float64 soon after
 MAX_CONDITION = 1e10  # float64 then keeps about the digits that float32 needs
 MAX_HEIGHT = 1e6  # beside values this large, float32 keeps one digit of a response of order 1
 MAX_CANCELLATION = 1e4  # float32 coefficients then keep three digits of the response
+RIDGE = 1e-8  # without one, the non-negative solver cycles at high degree
 SPOT_CHECKS = (0.0, 0.31, 1.17, 2.0)
 
 
@@ -75,11 +76,14 @@ class Basis(ABC):
         """
         lam, weights = gauss_legendre(self.K)
         wanted, values = values_of(h, lam), self._finite_values(lam)
+        values_of(h, torch.arange(201).to(lam) / 100)  # the rule's nodes avoid the usual poles: 0, 1 and 2
         self.to_chebyshev()  # for its checks
         root = weights.sqrt()[:, None]
         heights = values.abs().amax(0).clamp(min=1)  # or tall polynomials would push the rest below rcond
         matrix, target = root * values / heights, root * wanted[:, None]
         if nonnegative:
+            ridge = RIDGE * torch.eye(self.K + 1).to(matrix)
+            matrix, target = torch.cat([matrix, ridge]), torch.cat([target, 0 * ridge[:, :1]])
             solution, _ = nnls(matrix.numpy(), target[:, 0].detach().numpy(), maxiter=100 * (self.K + 1))
             theta = torch.from_numpy(solution) / heights
         else:
@@ -101,6 +105,8 @@ class Basis(ABC):
 
     def _finite_values(self, lam: Tensor) -> Tensor:
         values = self.evaluate(lam)
+        if not isinstance(values, Tensor):
+            raise ValueError(f"{self}.evaluate must give a torch tensor, got {type(values).__name__}")
         if values.shape != (len(lam), self.K + 1) or values.dtype != torch.float64:
             raise ValueError(
                 f"{self}.evaluate must give float64 of shape {[len(lam), self.K + 1]} for {len(lam)} λ, "

@@ -12,7 +12,14 @@ def values_of(h: Response, lam: Tensor) -> Tensor:
     """``h`` at each λ of a CPU vector, as finite float64 numbers."""
     if not callable(h):
         raise ValueError(f"h must be a function of λ, got {h!r}")
-    values = torch.as_tensor(h(lam.clone()), dtype=torch.float64, device="cpu")
+    try:
+        given = h(lam.clone())
+    except (TypeError, ValueError, RuntimeError) as error:
+        error.add_note("h is called with a tensor of λ: write it with torch.exp, torch.where and the like")
+        raise
+    if torch.as_tensor(given).is_complex():
+        raise ValueError("h must be real, got complex values")
+    values = torch.as_tensor(given, dtype=torch.float64, device="cpu")
     if values.shape not in ((), lam.shape):
         raise ValueError(f"h must give one value for each of {len(lam)} λ, got shape {list(values.shape)}")
     values = values.expand_as(lam)

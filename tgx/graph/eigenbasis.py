@@ -16,6 +16,8 @@ from tgx.graph.laplacian import Laplacian
 from tgx.graph.modes import lowest_modes
 from tgx.graph.pencil import Pencil, pencil_of_edges
 
+MAX_DEGREE_RATIO = 1e10
+
 
 class Eigenbasis:
     """The k lowest solutions of LΦ = ΦΛ on each undirected graph, and the Fourier transform that they give.
@@ -73,6 +75,11 @@ class Eigenbasis:
         values, vectors = np.stack([own.values for own in modes]), np.empty((self.num_nodes, self.k))
         vectors[np.concatenate(members)] = np.concatenate([own.vectors for own in modes])
         metric = _metric(pencil, piece, normalization)
+        if normalization == "rw" and metric.max() > MAX_DEGREE_RATIO:
+            raise ValueError(
+                f"a node's degree is {metric.max():.0e} times below its piece's mean, and 'rw' would "
+                "magnify rounding by as much: use normalization='sym'"
+            )
 
         with torch.inference_mode(False):  # so that a basis made in it can serve training
             self.values: Tensor = torch.tensor(values[0] if batch is None else values, device=device)

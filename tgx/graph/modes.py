@@ -11,6 +11,7 @@ from tgx.graph.pencil import Pencil
 EQUAL = 1e-10  # relative: only the solver's rounding tells such eigenvalues apart
 CLOSE = 1e-5  # relative: covers the solver's margin, and a repeated value that float32 weights have split
 ZERO = 1e-14  # of a piece's typical eigenvalue
+BLURRED = 1e-12  # of the typical eigenvalue: rounding mixes the modes of values this near
 MAX_DENSE_NODES = 4000
 
 
@@ -43,7 +44,8 @@ def lowest_modes(pencil: Pencil, nodes: np.ndarray, piece: np.ndarray, k: int) -
     for column, index in enumerate(rising[:k]):
         _, members, vector = found[index]
         vectors[members, column] = vector
-    space = _groups(np.append(values, np.finfo(float).max), CLOSE)
+    typical = pencil.adjacency[nodes].sum() / pencil.divisor[nodes].sum()
+    space = _groups(np.append(values, np.finfo(float).max), CLOSE, BLURRED * typical)
     return Modes(values[:k], vectors, space[:k] != space[k])
 
 
@@ -73,6 +75,6 @@ def _eigenpairs(stiffness: csr_array, divisor: np.ndarray, count: int) -> tuple[
     return values[:count], vectors[:, :count]
 
 
-def _groups(values: np.ndarray, tolerance: float) -> np.ndarray:
-    """Number the runs of rising values that agree to a relative ``tolerance``."""
-    return np.append(0, np.cumsum(np.diff(values) > tolerance * values[1:]))
+def _groups(values: np.ndarray, tolerance: float, floor: float = 0) -> np.ndarray:
+    """Number the runs of rising values that agree to a relative ``tolerance``, plus ``floor``."""
+    return np.append(0, np.cumsum(np.diff(values) > tolerance * values[1:] + floor))

@@ -5,10 +5,12 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from tgx._ops.dispatch import needs_plain_torch
 from tgx.filters import Chebyshev
 from tgx.nn.channel_filter import ChannelFilter
 
 SMALLEST_SCALE = 0.01
+MAX_COEFFICIENT = 1e30  # float32 ends at 3e38
 
 
 class FavardFilter(ChannelFilter):
@@ -60,6 +62,11 @@ class FavardFilter(ChannelFilter):
         for k in range(1, self.K + 1):
             term, before = (times_a @ term - g[k - 1] * term - b[k - 1] * before) / b[k], term
             total = total + theta[k] * term
+        if not (torch.compiler.is_compiling() or needs_plain_torch() or total.abs().max() < MAX_COEFFICIENT):
+            raise FloatingPointError(
+                f"the basis of degree {self.K} has blown up: its series reaches {total.abs().max():.0e}, "
+                f"with scales down to {b.min():.3g}. Lower K or the learning rate"
+            )
         return total
 
     def __repr__(self) -> str:

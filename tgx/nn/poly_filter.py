@@ -55,6 +55,8 @@ class PolyFilter(ChannelFilter):
         PolyFilter.reset_parameters(self)
 
     def _starting_theta(self, init: Tensor | Sequence[float]) -> Tensor:
+        if callable(init):
+            raise TypeError("init takes coefficients, not a response h: pass basis.fit(h)")
         start = torch.as_tensor(init, dtype=torch.float64, device="cpu").detach()
         shape = (self.basis.K + 1,) if self.channels is None else (self.basis.K + 1, self.channels)
         if start.shape not in (shape, shape[:1]):

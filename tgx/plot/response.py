@@ -41,6 +41,8 @@ def responses(
 
     >>> figure = responses({"heat": lambda lam: torch.exp(-3 * lam)}, graph=torch.tensor([[0, 1], [1, 0]]))
     """
+    if not isinstance(filters, Mapping) or any(isinstance(h, torch.nn.Module) for h in filters.values()):
+        raise TypeError('filters must give a label to each function of λ, as in {"learned": layer.response}')
     if ax is None:
         ax = new_figure().subplots()
     lam = torch.linspace(0, 2, 401)
@@ -95,6 +97,8 @@ def _curves(label: str, response: Callable[[Tensor], Tensor], lam: Tensor) -> np
     values = as_array(response(lam.clone()))
     if values.ndim > 2 or values.shape[:1] not in ((), lam.shape):
         raise ValueError(f"{label!r} must give a value for each of {len(lam)} λ, got {list(values.shape)}")
+    if len(bad := values[~np.isfinite(values)]):
+        raise ValueError(f"{label!r} must be finite on [0, 2], got {bad[0]}")
     return values if values.ndim else np.full(len(lam), values)
 
 
