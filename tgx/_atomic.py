@@ -1,6 +1,8 @@
 """Files that are written whole or not at all."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
@@ -19,15 +21,21 @@ def check_writable(path: StrPath) -> None:
         raise PermissionError(f"cannot write {path}: permission denied")
 
 
-def write_atomically(path: StrPath, content: bytes) -> None:
+@contextmanager
+def drafted(path: StrPath) -> Iterator[Path]:
+    """A new file's name. Once the block ends well, that file replaces ``path``."""
     check_writable(path)
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".tgx-{uuid4().hex}.tmp")  # tempfile's files ignore the umask
     try:
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
+        yield draft
+        with draft.open("r+b") as file:
             os.fsync(file.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: StrPath, content: bytes) -> None:
+    with drafted(path) as draft:
+        draft.write_bytes(content)

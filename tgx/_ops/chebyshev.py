@@ -8,14 +8,16 @@ from torch import Tensor
 
 from tgx._ops import series
 from tgx._ops.csr import Csr
+from tgx._ops.halo import Matrix, PartitionedCsr
+from tgx._ops.partitioned_series import PartitionedSeries
 from tgx._ops.rounding import check_rounding, compute_dtype
 
 
 class Operator(NamedTuple):
     """A square matrix S. Its gradient flows through ``matrix.value`` alone."""
 
-    matrix: Csr
-    transpose: Csr
+    matrix: Matrix
+    transpose: Matrix
     bounded: Tensor  # a bool on the CPU: the spectrum is known to lie in [-1, 1]
 
 
@@ -26,7 +28,10 @@ def chebyshev_series(operator: Operator, x: Tensor, coef: Tensor) -> Tensor:
     channels, ``[K + 1, channels, out]``.
     """
     blocks = x.unsqueeze(1) if x.dim() == 2 else x.flatten(1, -2)
-    y = _series(blocks, coef, *operator.matrix, *operator.transpose, operator.bounded)
+    if isinstance(operator.matrix, PartitionedCsr):
+        y = PartitionedSeries.apply(blocks, coef, operator)
+    else:
+        y = _series(blocks, coef, *operator.matrix, *operator.transpose, operator.bounded)
     return y.view(*x.shape[:-1], y.size(-1))
 
 

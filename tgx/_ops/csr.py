@@ -1,5 +1,6 @@
 """Sparse matrices as plain tensors, which pass through custom ops, ``deepcopy`` and DDP."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,12 @@ class Csr(NamedTuple):
     @property
     def num_rows(self) -> int:
         return self.rowptr.size(0) - 1
+
+    def cast(self, dtype: torch.dtype) -> "Csr":
+        return Csr(self.rowptr, self.col, self.value.to(dtype))
+
+    def map(self, move: Callable[[Tensor], Tensor]) -> "Csr":
+        return Csr(move(self.rowptr), move(self.col), move(self.value))
 
     def rows(self) -> Tensor:
         """The row of each entry."""

@@ -87,7 +87,7 @@ def matmul(x: Features, weight: Tensor) -> Tensor:
 
 def _product(matrix: Csr, dense: Tensor) -> Tensor:
     dtype = torch.promote_types(dense.dtype, torch.float32)
-    steps = make_steps(matrix._replace(value=matrix.value.to(dtype)), dense.size(1))
+    steps = make_steps(matrix.cast(dtype), dense.size(1))
     with torch.autocast(dense.device.type, enabled=False):
         return steps.product(dense.to(dtype).contiguous()).to(dense.dtype)
 

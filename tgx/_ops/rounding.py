@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from tgx._ops.csr import Csr
+from tgx._ops.halo import Matrix, PartitionedCsr
 from tgx._ops.series import terms
 
 MAX_FLOAT32_SLOPE = 320
@@ -37,15 +37,18 @@ def probe(size: int, like: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def check_rounding(matrix: Csr, x: Tensor, coef: Tensor, y: Tensor) -> None:
+def check_rounding(matrix: Matrix, x: Tensor, coef: Tensor, y: Tensor) -> None:
     """Raise if ``y``, the series of ``x``, may be mostly rounding. Costs K products of one column."""
     start = probe(matrix.num_rows, matrix.value).view(-1, 1, 1) - 0.5
-    growth = torch.stack([_peak(term) for term in terms(matrix, start, len(coef))]) / _peak(start)
+    peaks = torch.stack([_peak(x), _peak(y), *map(_peak, terms(matrix, start, len(coef)))])
+    if isinstance(matrix, PartitionedCsr):  # so that all ranks raise, or none
+        torch.distributed.all_reduce(peaks, torch.distributed.ReduceOp.MAX, matrix.exchange.group)
+    growth = peaks[2:] / peaks[2]
     sizes = _sizes(coef)
     roundings = torch.arange(1, len(coef) + 1, device=coef.device).sqrt()  # one a step, of random sign
     # A change of basis in float64 leaves noise even in coefficients that should be zero.
     noise = torch.finfo(start.dtype).eps * roundings * sizes + torch.finfo(torch.float64).eps * sizes.max()
-    figures = noise @ growth.nan_to_num(math.inf, math.inf), sizes.norm(), _peak(y) / _peak(x)
+    figures = noise @ growth.nan_to_num(math.inf, math.inf), sizes.norm(), peaks[1] / peaks[0]
     error, unit, gain = torch.stack(figures).tolist()
     if error > min(MAX_ERROR_TO_OUTPUT * max(unit, gain), MAX_ERROR_TO_INPUT * unit):
         raise ValueError(

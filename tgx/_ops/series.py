@@ -13,11 +13,14 @@ from torch import Tensor
 from tgx._ops.csr import Csr
 from tgx._ops.dense import add_product, gram
 from tgx._ops.dispatch import choose_path
+from tgx._ops.halo import HaloSteps, Matrix, PartitionedCsr
 from tgx._ops.steps import Steps
 from tgx._ops.steps_cpu import CpuSteps
 
 
-def make_steps(matrix: Csr, width: int) -> Steps:
+def make_steps(matrix: Matrix, width: int) -> Steps:
+    if isinstance(matrix, PartitionedCsr):
+        return HaloSteps(matrix, make_steps(matrix.inner, width), make_steps(matrix.outer, width))
     path = choose_path(matrix.value.device)
     if path == "triton":
         from tgx._ops.triton.steps import TritonSteps
@@ -26,7 +29,7 @@ def make_steps(matrix: Csr, width: int) -> Steps:
     return (CpuSteps if path == "cpu" else Steps)(matrix, width)
 
 
-def forward(matrix: Csr, x: Tensor, coef: Tensor) -> Tensor:
+def forward(matrix: Matrix, x: Tensor, coef: Tensor) -> Tensor:
     if not _widens(coef):
         return _clenshaw_sum(matrix, x, coef)
     y = x.new_zeros(x.size(0), x.size(1), coef.size(2))
@@ -36,7 +39,7 @@ def forward(matrix: Csr, x: Tensor, coef: Tensor) -> Tensor:
 
 
 def backward(
-    matrix: Csr, transpose: Csr, grad: Tensor, x: Tensor, coef: Tensor, needs_x: bool
+    matrix: Matrix, transpose: Matrix, grad: Tensor, x: Tensor, coef: Tensor, needs_x: bool
 ) -> tuple[Tensor, Tensor]:
     """The gradients of x and ``coef``. That of x is left out, as zeros, if unwanted and not free."""
     if coef.dim() == 2:
@@ -67,7 +70,7 @@ def value_gradient(matrix: Csr, transpose: Csr, grad: Tensor, x: Tensor, coef: T
     return out
 
 
-def terms(matrix: Csr, x: Tensor, count: int) -> Iterator[Tensor]:
+def terms(matrix: Matrix, x: Tensor, count: int) -> Iterator[Tensor]:
     """Yield T_k(S) x for k < count. Each may be overwritten two steps later."""
     steps = make_steps(matrix, x[0].numel())
     cur, prev = steps.first_term(x.flatten(1)), None
@@ -86,7 +89,7 @@ def _per_column(coef: Tensor, x: Tensor) -> Tensor:
     return coef if coef.size(1) == 1 else coef.repeat(1, x.size(1))
 
 
-def _clenshaw(matrix: Csr, x: Tensor, coef: Tensor) -> Iterator[Tensor]:
+def _clenshaw(matrix: Matrix, x: Tensor, coef: Tensor) -> Iterator[Tensor]:
     """Yield b_k = x c_k + 2 S b_{k+1} - b_{k+2} from k = K down to 1, then y = x c_0 + S b_1 - b_2."""
     mixes = coef.dim() == 3
     if not mixes:
@@ -105,11 +108,11 @@ def _clenshaw(matrix: Csr, x: Tensor, coef: Tensor) -> Iterator[Tensor]:
         yield cur
 
 
-def _clenshaw_sum(matrix: Csr, x: Tensor, coef: Tensor) -> Tensor:
+def _clenshaw_sum(matrix: Matrix, x: Tensor, coef: Tensor) -> Tensor:
     return deque(_clenshaw(matrix, x, coef), maxlen=1)[0].view(x.size(0), x.size(1), -1)
 
 
-def _scalar_backward(transpose: Csr, grad: Tensor, x: Tensor, coef: Tensor) -> tuple[Tensor, Tensor]:
+def _scalar_backward(transpose: Matrix, grad: Tensor, x: Tensor, coef: Tensor) -> tuple[Tensor, Tensor]:
     """One recurrence on the output gradient gives both Σ c_k T_k(Sᵀ) g and each ⟨T_k(Sᵀ) g, x⟩."""
     columns, flat = _per_column(coef, x), x.flatten(1)
     steps = make_steps(transpose, flat.size(1))

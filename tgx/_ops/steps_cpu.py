@@ -48,8 +48,8 @@ class CpuSteps(Steps):
     def _tiles(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Two buffers, of TILE rows and of whole tiles, each as rows and as one line a tile."""
         rows = self.matrix.num_rows
-        tile = self.matrix.value.new_empty(TILE, self.width)
-        tiles = tile.new_empty(rows // TILE + 1, tile.numel())
+        tile = self.matrix.value.new_empty(min(TILE, rows), self.width)
+        tiles = tile.new_empty(-(-rows // len(tile)), tile.numel())
         return tile, tile.view(-1), tiles, tiles.view(-1, self.width)[:rows]
 
     def add_scaled(self, out: Tensor, x: Tensor, c: Tensor) -> Tensor:

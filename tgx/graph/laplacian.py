@@ -29,6 +29,8 @@ class Laplacian:
         batch: ``[nodes]``, the graph of each node.
         self_loops: Give each node a loop of weight 1 before normalising.
         mass: ``[nodes]`` positive masses M. They take the place of the normalisation: L is M⁻¹(D - A).
+        degree: ``[nodes]``, for a sampled subgraph: the degrees in the whole graph, as ``LaplacianDegree``
+            gives them. Each edge then keeps the entry that it has in the whole graph's L.
 
     Attributes:
         num_nodes, normalization: As above; the normalisation is None with ``mass``.
@@ -49,28 +51,35 @@ class Laplacian:
         batch: Tensor | None = None,
         self_loops: bool = False,
         mass: Tensor | None = None,
+        *,
+        degree: Tensor | None = None,
     ) -> None:
         check_normalization(normalization)
+        if degree is not None and lambda_max is None and (normalization is None or mass is not None):
+            raise ValueError("an unnormalised subgraph needs the whole graph's lambda_max beside its degree")
         if mass is not None and normalization == "rw":
             raise ValueError("mass takes the place of a normalisation, so it cannot be combined with 'rw'")
         edge_index, edge_weight, sizes = edge_list(edge_index, edge_weight, "edge_weight")
-        self.num_nodes = count_nodes(edge_index, num_nodes, sizes, batch=batch, mass=mass)
+        self.num_nodes = count_nodes(edge_index, num_nodes, sizes, batch=batch, mass=mass, degree=degree)
         self.normalization = normalization if mass is None else None
         self._num_edges = edge_index.size(1)
         check_length(edge_weight, "edge_weight", self._num_edges, "edges")
         check_length(batch, "batch", self.num_nodes, "nodes")
         check_length(mass, "mass", self.num_nodes, "nodes")
+        check_length(degree, "degree", self.num_nodes, "nodes")
         # Entries are kept in float64, so that one Laplacian serves features of every dtype.
-        weight, bound, mass = (_float64(given, edge_index) for given in (edge_weight, lambda_max, mass))
+        weight, bound, mass, degree = (
+            _float64(given, edge_index) for given in (edge_weight, lambda_max, mass, degree)
+        )
 
         # The common case, a normalised L with λ_max = 2, makes the diagonal of S = 2L / λ_max - I vanish.
         has_diagonal = self.normalization is None or bound is not None or bool(self_loops)
-        checked = (None if values is None else values.detach() for values in (weight, bound, mass))
+        checked = (None if values is None else values.detach() for values in (weight, bound, mass, degree))
         rowptr, col, order, rowptr_t, col_t, order_t, symmetric = laplacian_pattern(
             edge_index, *checked, self.num_nodes, has_diagonal
         )
         value, diagonal = laplacian_entries(
-            edge_index, weight, self.num_nodes, self.normalization, self_loops, mass
+            edge_index, weight, self.num_nodes, self.normalization, self_loops, mass, degree
         )
         if bound is not None:
             self.lambda_max = bound.clone()
@@ -92,7 +101,7 @@ class Laplacian:
 
     @property
     def device(self) -> torch.device:
-        return self._order.device
+        return self.lambda_max.device
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Laplacian":
         """This Laplacian on ``device``."""
@@ -103,14 +112,19 @@ class Laplacian:
 
         moved = copy(self)
         matrix, transpose, bounded = self._operator
-        moved._operator = Operator(Csr(*map(move, matrix)), Csr(*map(move, transpose)), bounded)
+        moved._operator = Operator(matrix.map(move), transpose.map(move), bounded)
         moved._order, moved.lambda_max = move(self._order), move(self.lambda_max)
         return moved
 
     def _edges(self) -> tuple[Tensor, Tensor, Tensor]:
         """S as the caller's edges in the caller's order, their entries (0 on loops), and its diagonal."""
-        matrix, count = self._operator.matrix, self._num_edges
-        place = self._order.argsort()
+        matrix = self._operator.matrix
+        if not isinstance(matrix, Csr):
+            raise ValueError(
+                "explainers, message hooks and torch.func need each edge, but a rank of a partitioned "
+                "Laplacian has only its own: use a Laplacian of the whole graph"
+            )
+        place, count = self._order.argsort(), self._num_edges
         edge_index = torch.stack([matrix.col, matrix.rows()]).long()[:, place[:count]]
         value = matrix.value[place]
         return (

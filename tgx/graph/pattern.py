@@ -22,6 +22,7 @@ def laplacian_pattern(
     weight: Tensor | None,
     lambda_max: Tensor | None,
     mass: Tensor | None,
+    degree: Tensor | None,
     num_nodes: int,
     diagonal: bool,
 ) -> list[Tensor]:
@@ -33,13 +34,11 @@ def laplacian_pattern(
     check_positive(weight, "edge_weight", allow_zero=True)
     check_positive(lambda_max, "lambda_max")
     check_positive(mass, "mass")
-    symmetric = is_symmetric(edge_index, weight, num_nodes)
-    if not symmetric:
-        warn(
-            "the graph is directed: tgx filters it as PyG would, but the result is a spectral filter only "
-            "after torch_geometric.utils.to_undirected",
-            stacklevel=1,
-        )
+    check_positive(degree, "degree", allow_zero=True)
+    # A sample's edges run one way by design, and given degrees vouch for no bound on the spectrum.
+    symmetric = degree is None and is_symmetric(edge_index, weight, num_nodes)
+    if degree is None and not symmetric:
+        warn_of_direction()
     dtype = index_dtype(edge_index.size(1) + num_nodes)
     entries = edge_index.to(dtype)
     if diagonal:
@@ -54,12 +53,20 @@ def laplacian_pattern(
 
 @laplacian_pattern.register_fake
 def _(
-    edge_index: Tensor, weight: Any, lambda_max: Any, mass: Any, num_nodes: int, diagonal: bool
+    edge_index: Tensor, weight: Any, lambda_max: Any, mass: Any, degree: Any, num_nodes: int, diagonal: bool
 ) -> list[Tensor]:
     dtype = index_dtype(edge_index.size(1) + num_nodes)
     entries = edge_index.size(1) + (num_nodes if diagonal else 0)
     pattern = [edge_index.new_empty(size, dtype=dtype) for size in (num_nodes + 1, entries, entries) * 2]
     return [*pattern, torch.empty((), dtype=torch.bool, device="cpu")]
+
+
+def warn_of_direction() -> None:
+    warn(
+        "the graph is directed: tgx filters it as PyG would, but the result is a spectral filter only "
+        "after torch_geometric.utils.to_undirected",
+        stacklevel=1,
+    )
 
 
 def is_symmetric(edge_index: Tensor, weight: Tensor | None, num_nodes: int) -> bool:
@@ -71,4 +78,8 @@ def is_symmetric(edge_index: Tensor, weight: Tensor | None, num_nodes: int) -> b
         sums.append(
             torch.zeros_like(vector).scatter_add_(0, row, terms if weight is None else terms * weight)
         )
-    return bool(((sums[0] - sums[1]).abs() <= SYMMETRY_TOLERANCE * sums[0]).all())
+    return agree(*sums)
+
+
+def agree(first: Tensor, second: Tensor) -> bool:
+    return bool(((first - second).abs() <= SYMMETRY_TOLERANCE * first).all())

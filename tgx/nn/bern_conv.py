@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ class BernConv(PolyFilter):
         in_channels: The input's width, or -1 to take it from the first input.
         out_channels: The output's width.
         K: The filter's degree.
-        constraint, cached, **kwargs: As for ``PolyFilter``.
+        constraint, cached, init, **kwargs: As for ``PolyFilter``.
         bias: Learn b.
 
     Shapes:
@@ -37,10 +38,12 @@ class BernConv(PolyFilter):
         constraint: str | None = "relu",
         bias: bool = True,
         cached: bool = False,
+        *,
+        init: Tensor | Sequence[float] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            Bernstein(K), channels=None, init=None, constraint=constraint, cached=cached, **kwargs
+            Bernstein(K), channels=None, init=init, constraint=constraint, cached=cached, **kwargs
         )
         self.in_channels = in_channels
         self.out_channels = out_channels
@@ -57,13 +60,18 @@ class BernConv(PolyFilter):
     ) -> Tensor:
         x = self._features(x)
         prepare_linear(self.lin, x)
-        if x.size(-1) < self.out_channels and is_plain(
-            self.lin
-        ):  # the two maps commute, so filter the narrower side
+        # The two maps commute, so filter the narrower side.
+        if x.size(-1) < self.out_channels and is_plain(self.lin):
             y = self.lin(super().forward(x, edge_index, edge_weight))
         else:
             y = super().forward(apply_linear(self.lin, x), edge_index, edge_weight)
         return (y if self.bias is None else y + self.bias).to(x.dtype)
+
+    def from_terms(self, terms: Tensor) -> Tensor:
+        filtered = super().from_terms(terms)
+        prepare_linear(self.lin, filtered)
+        y = self.lin(filtered)
+        return (y if self.bias is None else y + self.bias).to(terms.dtype)
 
     def __repr__(self) -> str:
         channels = f"{self.in_channels}, {self.out_channels}"

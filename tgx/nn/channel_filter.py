@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
@@ -30,10 +31,7 @@ class ChannelFilter(SpectralLayer):
         self, x: Tensor, edge_index: Tensor | SparseTensor | Laplacian, edge_weight: Tensor | None = None
     ) -> Tensor:
         x = self._features(x)
-        if self.channels is not None and x.size(-1) != self.channels:
-            raise ValueError(
-                f"x has {x.size(-1)} channels, but the layer has a filter for each of {self.channels}"
-            )
+        self._check_channels(x)
         if isinstance(edge_index, Laplacian):
             laplacian = edge_index
             self._check_prepared(laplacian, x, edge_weight=edge_weight)
@@ -41,3 +39,16 @@ class ChannelFilter(SpectralLayer):
             build = self._cache.get if self.cached else Laplacian
             laplacian = build(edge_index, edge_weight, x.size(self.node_dim))
         return self._series(x, self._chebyshev().to(x.device), laplacian)
+
+    def from_terms(self, terms: Tensor) -> Tensor:
+        """The output at some nodes, from their rows ``[nodes, terms, channels]`` of ``ChebyshevTerms``."""
+        coef = self._chebyshev().to(torch.promote_types(terms.dtype, torch.float32))
+        self._check_terms(terms, len(coef))
+        self._check_channels(terms)
+        return (terms[:, : len(coef)] * coef).sum(1).to(terms.dtype)
+
+    def _check_channels(self, x: Tensor) -> None:
+        if self.channels is not None and x.size(-1) != self.channels:
+            raise ValueError(
+                f"x has {x.size(-1)} channels, but the layer has a filter for each of {self.channels}"
+            )

@@ -96,6 +96,14 @@ class ChebConv(SpectralLayer):
             y = self._call_each_linear(to_dense(x), laplacian)
         return (y if self.bias is None else y + self.bias).to(x.dtype)
 
+    def from_terms(self, terms: Tensor) -> Tensor:
+        """The output at some nodes, from their rows ``[nodes, terms, channels]`` of ``ChebyshevTerms``."""
+        self._check_terms(terms, len(self.lins))
+        for lin in self.lins:
+            prepare_linear(lin, terms)
+        y = torch.stack([lin(terms[:, k]) for k, lin in enumerate(self.lins)]).sum(0)
+        return (y if self.bias is None else y + self.bias).to(terms.dtype)
+
     def _call_each_linear(self, x: Tensor, laplacian: Laplacian) -> Tensor:
         """PyG's order of work, for linear maps that must be called and not just read."""
         ones = torch.ones(len(self.lins), 1, device=x.device)

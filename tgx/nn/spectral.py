@@ -38,6 +38,13 @@ class SpectralLayer(FusedMessagePassing):
             )
         return check_features(x)
 
+    def _check_terms(self, terms: Tensor, count: int) -> None:
+        if terms.dim() != 3 or terms.size(1) < count or not terms.is_floating_point():
+            raise ValueError(
+                f"the layer needs terms [nodes, at least {count}, channels], as ChebyshevTerms({count - 1}) "
+                f"makes them, got {list(terms.shape)} of {terms.dtype}"
+            )
+
     def _check_prepared(self, laplacian: Laplacian, x: Tensor, **others: Any) -> None:
         for name, value in others.items():
             if value is not None:
@@ -99,4 +106,4 @@ class SpectralLayer(FusedMessagePassing):
         matrix, _, bounded = self._oriented(laplacian)
         if not bounded and y.numel() and not needs_plain_torch():
             entries = x if x.layout == torch.strided else x.to_sparse_csr().values()
-            check_rounding(matrix._replace(value=matrix.value.to(y.dtype)), entries, coef, y)
+            check_rounding(matrix.cast(y.dtype), entries, coef, y)

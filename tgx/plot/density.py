@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from tgx._ops.csr import Csr
 from tgx._ops.series import terms
 from tgx.graph import Laplacian
 
@@ -26,6 +27,8 @@ def eigenvalue_shares(laplacian: Laplacian, edges: np.ndarray) -> np.ndarray:
 def _moments(laplacian: Laplacian) -> np.ndarray:
     """The mean of T_k(λ - 1) over the eigenvalues, as the trace of T_k(S) that probes estimate."""
     nodes, matrix = laplacian.num_nodes, laplacian._operator.matrix
+    if not isinstance(matrix, Csr):
+        raise ValueError("a rank's part of a Laplacian has no spectrum of its own: pass the whole graph")
     if nodes == 0:
         raise ValueError("the graph has 0 nodes, and so no spectrum to draw")
     if nodes <= EXACT_NODES:
@@ -34,7 +37,7 @@ def _moments(laplacian: Laplacian) -> np.ndarray:
         shape, generator = (nodes, min(128, max(4, PROBE_ENTRIES // nodes))), torch.Generator().manual_seed(0)
         probes = 2 * torch.randint(2, shape, generator=generator, device="cpu") - 1
     probes = probes.to(laplacian.device, torch.float32).unsqueeze(1)
-    matrix = matrix._replace(value=matrix.value.detach().float())
+    matrix = matrix.cast(torch.float32)
     traces = torch.stack([(term * probes).sum() for term in terms(matrix, probes, MOMENTS)])
     moments = (traces / traces[0]).double().numpy(force=True)
     if len(bad := np.flatnonzero(~(abs(moments) < 2))):  # on [0, 2] they are at most 1, and noise

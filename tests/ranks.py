@@ -1,0 +1,27 @@
+"""Run a function on several ranks, over Gloo on the loopback interface."""
+
+import multiprocessing
+import os
+import tempfile
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+
+def on_ranks(count, function, *args):
+    """An exception on any rank fails the caller."""
+    multiprocessing.set_forkserver_preload(["pytest", "tgx.tasks.classification", "torch._dynamo"])
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.start_processes(
+            _join, (count, f"{folder}/store", function, args), count, start_method="forkserver"
+        )
+
+
+def _join(rank, count, store, function, args):
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    dist.init_process_group("gloo", f"file://{store}", timedelta(seconds=120), count, rank)
+    function(*args)
+    dist.destroy_process_group()

@@ -1,0 +1,74 @@
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Batch, Data
+
+from tests.oracles import assert_near, cycle, dense_laplacian, dense_terms, random_graph
+from tgx.filters import Bernstein, ChebyshevNodes, Jacobi, Monomial
+from tgx.nn import BernConv, ChebConv, FavardFilter, PolyFilter
+from tgx.transforms import ChebyshevTerms
+
+LAYERS = {
+    "Bernstein": lambda: PolyFilter(Bernstein(5), constraint="relu"),
+    "ChebyshevNodes": lambda: PolyFilter(ChebyshevNodes(5)),
+    "Jacobi": lambda: PolyFilter(Jacobi(3, 1, 2), 3),
+    "Monomial": lambda: PolyFilter(Monomial(0)),
+    "Favard": lambda: FavardFilter(4, 3),
+    "BernConv": lambda: BernConv(-1, 2, K=5),
+    "ChebConv": lambda: ChebConv(-1, 2, K=4),
+}
+
+
+def graph(nodes=12):
+    edge_index, weight = random_graph(nodes, 30)
+    return Data(x=torch.randn(nodes, 3, dtype=torch.float64), edge_index=edge_index, edge_weight=weight)
+
+
+@pytest.mark.parametrize("self_loops", [False, True])
+@pytest.mark.parametrize("in_file", [False, True])
+def test_terms_equal_the_dense_formula(self_loops, in_file, tmp_path):
+    data, path = graph(), tmp_path / "terms.npy" if in_file else None
+    terms = ChebyshevTerms(5, path=path, self_loops=self_loops)(data).terms
+    matrix = dense_laplacian(data.edge_index, data.edge_weight, 12, self_loops=self_loops) - torch.eye(12)
+    assert_near(terms, (dense_terms(matrix, 6) @ data.x).transpose(0, 1), 1e-12)
+    assert list(tmp_path.iterdir()) == [path] * in_file
+    assert not in_file or np.array_equal(np.load(path), terms)
+
+
+@pytest.mark.parametrize("make", LAYERS.values(), ids=LAYERS)
+def test_a_mini_batch_gives_the_whole_graphs_outputs_and_gradients(make):
+    data, layer, rows = ChebyshevTerms(5)(graph()), make().double(), torch.tensor([7, 0, 11])
+    layer.from_terms(data.terms)  # sizes a lazy layer
+    for parameter in layer.parameters():
+        torch.nn.init.uniform_(parameter, 0.5, 1.5)
+    results = layer.from_terms(data.terms[rows]), layer(data.x, data.edge_index, data.edge_weight)[rows]
+    assert_near(*results, 1e-12)
+    for got, expected in zip(
+        *(torch.autograd.grad(y.square().sum(), layer.parameters()) for y in results), strict=True
+    ):
+        assert_near(got, expected, 1e-12)
+
+
+def test_a_graphs_terms_do_not_depend_on_its_batch_mates():
+    graphs, transform = [graph(8), graph(12)], ChebyshevTerms(3, normalization=None)
+    together = transform(Batch.from_data_list(graphs)).terms
+    assert_near(together, Batch.from_data_list(list(map(transform, graphs))).terms, 1e-12)
+
+
+@pytest.mark.parametrize("layer", [BernConv(3, 2, K=5), ChebConv(3, 2, K=6)])
+def test_too_few_terms_are_refused(layer):
+    with pytest.raises(ValueError, match=r"ChebyshevTerms\(5\).*\[12, 3, 3\]"):
+        layer.from_terms(ChebyshevTerms(2)(graph()).terms)
+
+
+def test_a_failure_leaves_the_old_file(tmp_path, monkeypatch):
+    (path := tmp_path / "terms.npy").write_text("old")
+    with pytest.warns(UserWarning, match="directed"), pytest.raises(ValueError, match="unstable"):
+        ChebyshevTerms(64, path=path)(Data(x=torch.ones(12, 1), edge_index=cycle(12)))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
+    with pytest.raises(OSError, match="need 864 bytes, but 100 are free"):
+        ChebyshevTerms(2, path=path)(graph())
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

@@ -1,0 +1,28 @@
+import torch
+from torch_geometric.data import Data
+from torch_geometric.transforms import BaseTransform
+
+from tgx.graph.edges import check_indices, check_length, check_positive, edge_list
+from tgx.graph.entries import sum_at, without_loops
+
+
+class LaplacianDegree(BaseTransform):
+    """Set ``data.degree`` to the degrees that normalise the Laplacian: the weights out of a node, less loops.
+
+    A sampler such as ``NeighborLoader`` hands them on with the nodes. ``Laplacian(..., degree=batch.degree)``
+    then weighs each sampled edge as the whole graph does.
+
+    >>> path = Data(edge_index=torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]), num_nodes=3)
+    >>> LaplacianDegree()(path).degree.tolist()
+    [1.0, 2.0, 1.0]
+    """
+
+    def forward(self, data: Data) -> Data:
+        graph = data.edge_index if "edge_index" in data else data.get("adj_t")
+        edge_index, weight, _ = edge_list(graph, data.edge_weight, "edge_weight")
+        check_indices(edge_index, data.num_nodes, "edge_index")
+        check_length(weight, "edge_weight", edge_index.size(1), "edges")
+        check_positive(weight, "edge_weight", allow_zero=True)
+        weight = None if weight is None else weight.to(torch.float64).flatten()
+        data.degree = sum_at(edge_index[0], without_loops(edge_index, weight), data.num_nodes)
+        return data
