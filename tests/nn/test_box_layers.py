@@ -164,7 +164,7 @@ def test_wrong_arguments_are_named(cls):
         cls((16,), 2, 3)
     with pytest.raises(ValueError, match="cannot share"):
         cls(TREES["points"](), 2, 3, shared=True)
-    with pytest.raises(ValueError, match="in_channels must be at least 1, got -1"):
-        cls(TREES["line"](), -1, 3)
+    with pytest.raises(ValueError, match=r"in_channels must be at least 1, .* got -2"):
+        cls(TREES["line"](), -2, 3)
     with pytest.raises(ValueError, match="out_channels must be at least 1, got -1"):
         cls(TREES["line"](), 2, -1)

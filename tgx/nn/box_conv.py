@@ -12,7 +12,7 @@ class BoxConv(BoxLayer):
 
     Args:
         tree: From ``periodic_grid`` or ``cluster_tree``.
-        in_channels: The input's width.
+        in_channels: The input's width, or -1 to take it from the first input.
         out_channels: The output's width.
         shared: One W for each level and offset, a convolution, or one for each edge. By default, shared on a
             grid.

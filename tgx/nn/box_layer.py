@@ -11,7 +11,8 @@ from tgx._ops.block_product import block_product
 from tgx._ops.block_rows import BlockRows, packed_rows, sliding_rows
 from tgx._ops.dispatch import choose_path, needs_plain_torch
 from tgx.graph.box_tree import BoxTree
-from tgx.nn.fused import FusedMessagePassing, check_positive_sizes
+from tgx.nn.fused import check_positive_sizes
+from tgx.nn.lazy import LAZY, LazyLayer
 
 _PLAN_BUFFERS = [[f"{side}_{name}" for name in BlockRows._fields] for side in ("rows", "transpose")]
 
@@ -69,19 +70,26 @@ def keep_indices(module: torch.nn.Module, name: str, value: Tensor) -> None:
     module.register_buffer(name, value.to(torch.get_default_device(), copy=True), persistent=False)
 
 
-class BoxLayer(FusedMessagePassing):
-    """y_i = Σ_{j → i} W_kind(j → i) x_j + b_i. ``weight`` is ``[kinds, out_channels, in_channels]``."""
+class BoxLayer(LazyLayer):
+    """y_i = Σ_{j → i} W_kind(j → i) x_j + b_i. ``weight`` is ``[kinds, out_channels, in_channels]``.
+
+    With no ``out_channels``, the output is as wide as the input.
+    """
 
     edge_index: Tensor
     kind: Tensor
     bias_kind: Tensor
     owner: Tensor
+    weight: torch.nn.Parameter
     bias: torch.nn.Parameter | None
+    _width_at = "weight", 2
 
-    def __init__(self, links: Links, in_channels: int, out_channels: int, bias: bool) -> None:
+    def __init__(self, links: Links, in_channels: int, out_channels: int | None, bias: bool) -> None:
         super().__init__(aggr="add", node_dim=-2)
-        check_positive_sizes(in_channels=in_channels, out_channels=out_channels)
-        self.in_channels, self.out_channels = in_channels, out_channels
+        check_in_channels(in_channels)
+        if out_channels is not None:
+            check_positive_sizes(out_channels=out_channels)
+        self.in_channels, self.out_channels = in_channels, out_channels or in_channels
         self.slides, self.fans_out = links.slides, links.fans_out
         self.num_sources, self.num_targets = links.transpose.num_targets, links.rows.num_targets
         structure = dict(zip(Links._fields[:4], links[:4], strict=True))
@@ -89,29 +97,44 @@ class BoxLayer(FusedMessagePassing):
             structure |= zip(names, plan, strict=True)
         for name, value in structure.items():
             keep_indices(self, name, value)
-        self.weight = torch.nn.Parameter(torch.empty(int(links.kind.max()) + 1, out_channels, in_channels))
-        biases = torch.empty(int(links.bias_kind.max()) + 1, out_channels)
-        self.register_parameter("bias", torch.nn.Parameter(biases) if bias else None)
-        BoxLayer.reset_parameters(self)
+        self._out, self._has_bias = out_channels, bias
+        self._num_kinds, self._num_biases = int(links.kind.max()) + 1, int(links.bias_kind.max()) + 1
+        for name in "weight", "bias":
+            self.register_parameter(name, None)
+        self._create_parameters(in_channels)
 
-    def reset_parameters(self) -> None:
+    def _shapes(self, width: int) -> dict[str, tuple[int, ...]]:
+        out = self._out or width
+        bias = {"bias": (self._num_biases, out)} if self._has_bias else {}
+        return {"weight": (self._num_kinds, out, width), **bias}
+
+    def _record_width(self, width: int) -> None:
+        self.in_channels = width
+        if self._out is None:
+            self.out_channels = width
+
+    def _start_parameters(self) -> None:
         """Weights that keep the variance of a target's inputs, and zero biases."""
-        super().reset_parameters()
         if self.weight.is_meta:
             return
         target = self.edge_index[1]
         degree = self.kind.new_zeros(len(self.weight))
         degree.scatter_reduce_(0, self.kind, target.bincount()[target], "amax")
-        bound = (3 / (self.in_channels * degree)).sqrt()
-        with torch.no_grad():
-            self.weight.uniform_(-1, 1).mul_(bound.to(self.weight)[:, None, None])
-            if self.bias is not None:
-                self.bias.zero_()
+        bound = (3 / (self.weight.size(2) * degree)).sqrt()
+        self.weight.uniform_(-1, 1).mul_(bound.to(self.weight)[:, None, None])
+        if self.bias is not None:
+            self.bias.zero_()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
         for layers in self.children():
             if isinstance(layers, torch.nn.ModuleList):
                 reset(layers)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.in_channels == LAZY:
+            check_nodes(x, self.num_sources, LAZY)
+            self._materialize(x.size(-1))
         check_nodes(x, self.num_sources, self.weight.size(2))
         if self.needs_messages(x):
             y = self.propagate(self.edge_index, x=(x, None), size=(self.num_sources, self.num_targets))
@@ -142,8 +165,14 @@ class BoxLayer(FusedMessagePassing):
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels})"
 
 
+def check_in_channels(in_channels: int) -> None:
+    if in_channels < 1 and in_channels != LAZY:
+        raise ValueError(f"in_channels must be at least 1, or -1 for the first input's, got {in_channels}")
+
+
 def check_nodes(x: Tensor, nodes: int, channels: int) -> None:
     if not isinstance(x, Tensor):
         raise TypeError(f"x must be a tensor, got {type(x).__name__}")
-    if x.shape[-2:] != (nodes, channels) or not x.is_floating_point():
-        raise ValueError(f"x must be [..., {nodes}, {channels}] floats, got {list(x.shape)} of {x.dtype}")
+    if x.dim() < 2 or x.size(-2) != nodes or channels not in (x.size(-1), LAZY) or not x.is_floating_point():
+        wanted = f"{nodes}, {'channels' if channels == LAZY else channels}"
+        raise ValueError(f"x must be [..., {wanted}] floats, got {list(x.shape)} of {x.dtype}")

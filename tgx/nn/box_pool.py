@@ -2,9 +2,9 @@ import torch
 from torch import Tensor
 
 from tgx.graph.box_tree import BoxTree
-from tgx.nn.box_layer import BoxLayer, check_nodes, check_tree
+from tgx.nn.box_layer import BoxLayer, check_in_channels, check_nodes, check_tree
 from tgx.nn.folding import Folding
-from tgx.nn.fused import check_positive_sizes
+from tgx.nn.lazy import LAZY
 from tgx.nn.transfers import transfers
 
 
@@ -13,7 +13,7 @@ class BoxPool(BoxLayer):
 
     Args:
         tree: From ``periodic_grid`` or ``cluster_tree``.
-        in_channels: A point's width.
+        in_channels: A point's width, or -1 to take it from the first input.
         out_channels: A box's width, the rank.
         shared: One V for each level, or one for each box. By default, shared on a grid.
         nested: Pool the points into the leaves alone, and every other box from its children (H²).
@@ -37,14 +37,18 @@ class BoxPool(BoxLayer):
         nested: bool = False,
         bias: bool = True,
     ) -> None:
-        check_positive_sizes(in_channels=in_channels)
+        check_in_channels(in_channels)
         tree, shared = check_tree(tree, shared)
         with torch.device("cpu"):
             from_points, *upwards = (transfer.up(shared) for transfer in transfers(tree, nested))
-        super().__init__(from_points, tree.leaf_points.size(1) * in_channels, out_channels, bias)
+        folded = LAZY if in_channels == LAZY else tree.leaf_points.size(1) * in_channels
+        super().__init__(from_points, folded, out_channels, bias)
         self.in_channels = in_channels
         self.folding = Folding(tree)
         self.up = torch.nn.ModuleList(BoxLayer(links, out_channels, out_channels, bias) for links in upwards)
+
+    def _record_width(self, width: int) -> None:
+        self.in_channels = width // self.folding.leaf_size
 
     def forward(self, x: Tensor) -> Tensor:
         check_nodes(x, self.folding.num_points, self.in_channels)

@@ -13,7 +13,7 @@ class BoxUnpool(BoxLayer):
 
     Args:
         tree: From ``periodic_grid`` or ``cluster_tree``.
-        in_channels: A box's width, the rank.
+        in_channels: A box's width, the rank, or -1 to take it from the first input.
         out_channels: A point's width.
         shared: One U for each level, or one for each box. By default, shared on a grid.
         nested: Each box adds to its children instead, and the leaves alone to the points (H²).
@@ -45,7 +45,7 @@ class BoxUnpool(BoxLayer):
         self.out_channels = out_channels
         self.folding = Folding(tree)
         self.down = torch.nn.ModuleList(
-            BoxLayer(links, in_channels, in_channels, bias) for links in reversed(downwards)
+            BoxLayer(links, in_channels, None, bias) for links in reversed(downwards)
         )
         self._level_sizes: list[int] = tree.level.bincount().tolist()
 

@@ -8,16 +8,24 @@ from torch_geometric.typing import SparseTensor
 
 from tgx.graph import Laplacian
 from tgx.graph.cache import LaplacianCache
+from tgx.nn.lazy import LAZY, LazyLayer
 from tgx.nn.spectral import SpectralLayer
 
 
-class ChannelFilter(SpectralLayer):
+class ChannelFilter(SpectralLayer, LazyLayer):
+    theta: torch.nn.Parameter
+    _width_at = "theta", 1
+
     def __init__(self, channels: int | None, cached: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if channels is not None and channels < 1:
-            raise ValueError(f"channels must be positive, or None for one shared filter, got {channels}")
+        if channels is not None and channels != LAZY and channels < 1:
+            raise ValueError(f"channels must be positive, -1, or None for one shared filter, got {channels}")
         self.channels = channels
         self.cached = cached
+        self._cache = LaplacianCache()
+
+    def _record_width(self, width: int) -> None:
+        self.channels = width
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -42,12 +50,14 @@ class ChannelFilter(SpectralLayer):
 
     def from_terms(self, terms: Tensor) -> Tensor:
         """The output at some nodes, from their rows ``[nodes, terms, channels]`` of ``ChebyshevTerms``."""
-        coef = self._chebyshev().to(torch.promote_types(terms.dtype, torch.float32))
-        self._check_terms(terms, len(coef))
+        self._check_terms(terms, self._shapes(None)["theta"][0])
         self._check_channels(terms)
+        coef = self._chebyshev().to(torch.promote_types(terms.dtype, torch.float32))
         return (terms[:, : len(coef)] * coef).sum(1).to(terms.dtype)
 
     def _check_channels(self, x: Tensor) -> None:
+        if self.channels == LAZY:
+            self._materialize(x.size(-1))
         if self.channels is not None and x.size(-1) != self.channels:
             raise ValueError(
                 f"x has {x.size(-1)} channels, but the layer has a filter for each of {self.channels}"

@@ -30,18 +30,19 @@ class FavardFilter(ChannelFilter):
         x ``[..., nodes, channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]`` → the shape of x.
     """
 
+    shift: Parameter
+    scale: Parameter
+
     def __init__(self, K: int, channels: int | None = None, cached: bool = False, **kwargs: Any) -> None:
         super().__init__(channels, cached, **kwargs)
         self.K = Chebyshev(K).K
-        each = () if channels is None else (channels,)
-        self.theta = Parameter(torch.empty(K + 1, *each))
-        self.shift = Parameter(torch.empty(K, *each))
-        self.scale = Parameter(torch.empty(K + 1, *each))
-        self.reset_parameters()
+        self._create_parameters(channels)
 
-    @torch.no_grad()
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
+    def _shapes(self, width: int | None) -> dict[str, tuple[int, ...]]:
+        each = () if width is None else (width,)
+        return {"theta": (self.K + 1, *each), "shift": (self.K, *each), "scale": (self.K + 1, *each)}
+
+    def _start_parameters(self) -> None:
         self.theta.zero_()[0] = 1
         self.shift.zero_()
         self.scale.fill_(1)

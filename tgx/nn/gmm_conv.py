@@ -10,6 +10,7 @@ from torch_geometric.typing import SparseTensor
 
 from tgx._ops.edge_weights import Kernels
 from tgx.nn.fused import check_positive_sizes
+from tgx.nn.lazy import LAZY
 from tgx.nn.patch import Pair, PatchLayer, Size
 
 MAX_DIM = 10_000
@@ -74,7 +75,7 @@ class GMMConv(PatchLayer):
         self.period = _periods(period, dim)
         self.coordinate_range = _range(coordinate_range, self.period)
         sources, targets = in_channels if isinstance(in_channels, Sequence) else (in_channels, in_channels)
-        self._create_parameters(sources)
+        self._create_parameters(sources if sources > 0 else LAZY)
         self.root = (
             Linear(targets, out_channels, bias=False, weight_initializer="glorot") if root_weight else None
         )
@@ -85,7 +86,7 @@ class GMMConv(PatchLayer):
         gaussians = (*pairs, self.kernel_size, self.dim)
         return {"g": (in_channels, self.out_channels * self.kernel_size), "mu": gaussians, "sigma": gaussians}
 
-    def _reset_kernels(self) -> None:
+    def _start_parameters(self) -> None:
         """Spread the means evenly over the range, and make each Gaussian as wide as its share of it."""
         if self.mu.is_meta:
             return

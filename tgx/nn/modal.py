@@ -5,16 +5,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.parameter import Parameter, UninitializedParameter
+from torch.nn.parameter import Parameter
 from torch_geometric.nn.aggr import SumAggregation
 from torch_geometric.nn.inits import glorot, zeros
 
 from tgx.graph.eigenbasis import Eigenbasis, widened
-from tgx.nn.fused import FusedMessagePassing, check_features
+from tgx.nn.fused import check_features
+from tgx.nn.lazy import LAZY, LazyLayer
 
 
-class ModalLayer(FusedMessagePassing):
+class ModalLayer(LazyLayer):
     """y = Φ mix(ΦᵀM x) + b, where ``_mix`` makes each mode's map from ``count`` matrices."""
+
+    weight: Parameter
+    _width_at = "weight", 1
 
     def __init__(self, in_channels: int, out_channels: int, count: int, bias: bool, **kwargs: Any) -> None:
         kwargs.setdefault("aggr", "add")
@@ -23,24 +27,26 @@ class ModalLayer(FusedMessagePassing):
             raise ValueError(f"aggr must be 'add', got {kwargs['aggr']!r}: a Fourier transform is a sum")
         if self.node_dim != -2:
             raise ValueError(f"x is [..., nodes, channels], so node_dim must be -2, got {self.node_dim}")
-        if in_channels != -1:
+        if in_channels != LAZY:
             check_count(in_channels, "in_channels", 1)
         check_count(out_channels, "out_channels", 1)
         self.in_channels: int = in_channels
         self.out_channels: int = out_channels
         self._count = count
-        self.weight: Any = (
-            UninitializedParameter()
-            if in_channels == -1
-            else Parameter(torch.empty(count, in_channels, out_channels))
-        )
-        self.register_parameter("bias", Parameter(torch.empty(out_channels)) if bias else None)
-        self.reset_parameters()
+        self._create_parameters(in_channels)
+        self.register_parameter("bias", Parameter(torch.zeros(out_channels)) if bias else None)
+
+    def _shapes(self, width: int) -> dict[str, tuple[int, ...]]:
+        return {"weight": (self._count, width, self.out_channels)}
+
+    def _start_parameters(self) -> None:
+        glorot(self.weight)
+
+    def _record_width(self, width: int) -> None:
+        self.in_channels = width
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        if not _is_lazy(self.weight):
-            glorot(self.weight)
         zeros(self.bias)
 
     def forward(self, x: Tensor, basis: Eigenbasis) -> Tensor:
@@ -86,35 +92,6 @@ class ModalLayer(FusedMessagePassing):
         if self.flow == "target_to_source":  # the graph is undirected, so the flow must change nothing
             pairs, sizes = pairs.flip(0), sizes[::-1]
         return self.propagate(pairs, x=x, entry=entries.flatten().to(x.dtype), size=sizes)
-
-    def _materialize(self, in_channels: int) -> None:
-        if _is_lazy(self.weight):
-            check_count(in_channels, "in_channels", 1)
-            with torch.inference_mode(False):  # or the weight could never train
-                self.weight.materialize((self._count, in_channels, self.out_channels))
-                glorot(self.weight)
-            self.in_channels = in_channels
-
-    def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
-        # A weight that has no size yet cannot be detached.
-        super()._save_to_state_dict(destination, prefix, keep_vars or _is_lazy(self.weight))
-
-    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
-        saved: Any = state_dict.get(prefix + "weight")
-        if _is_lazy(saved) and _is_lazy(self.weight):  # neither has a size, so only the bias can be copied
-            weight, self.weight = self.weight, None
-            del state_dict[prefix + "weight"]
-            super()._load_from_state_dict(state_dict, prefix, *args)
-            self.weight = weight
-            return
-        if saved is not None and not _is_lazy(saved) and saved.dim() == 3:
-            self._materialize(saved.size(1))
-        super()._load_from_state_dict(state_dict, prefix, *args)
-
-
-def _is_lazy(weight: object) -> bool:
-    """torch's own ``is_lazy`` breaks a compiled graph."""
-    return isinstance(weight, UninitializedParameter)
 
 
 def check_count(count: int, name: str, least: int) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.parameter import Parameter, UninitializedParameter
+from torch.nn.parameter import Parameter
 from torch_geometric.nn import Linear
 from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import SparseTensor
@@ -13,15 +13,17 @@ from tgx._ops.edge_weights import Kernels
 from tgx._ops.features import matmul, to_dense
 from tgx._ops.patch_conv import patch_conv
 from tgx.graph.edges import check_indices, edge_list, is_sparse
-from tgx.nn.fused import FusedMessagePassing, apply_linear, check_features, is_plain, prepare_linear
+from tgx.nn.fused import apply_linear, check_features, is_plain, prepare_linear
+from tgx.nn.lazy import LazyLayer
 
 Pair = tuple[Tensor, Tensor | None]
 Size = tuple[int | None, int | None] | None
 
 
-class PatchLayer(FusedMessagePassing):
+class PatchLayer(LazyLayer):
     dim: int | None  # the number of pseudo-coordinates, if it is fixed
     g: Parameter
+    _width_at = "g", 0
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -29,48 +31,9 @@ class PatchLayer(FusedMessagePassing):
         if self.node_dim not in (-2, 0):
             raise ValueError(f"node_dim must be -2 or 0, since x is [nodes, channels], got {self.node_dim}")
 
-    def _shapes(self, in_channels: int) -> dict[str, tuple[int, ...]]:
-        """The shapes of ``g`` and of the other parameters that ``_reset_kernels`` starts."""
-        raise NotImplementedError
-
-    def _reset_kernels(self) -> None:
-        raise NotImplementedError
-
     def _patch_weights(self, edge_attr: Tensor, dtype: torch.dtype) -> tuple[Tensor, Kernels]:
         """g as ``[in, kernels, out]`` and the kernels, all in ``dtype``."""
         raise NotImplementedError
-
-    def _create_parameters(self, in_channels: int) -> None:
-        for name, shape in self._shapes(in_channels).items():
-            self.register_parameter(
-                name, Parameter(torch.empty(shape)) if in_channels > 0 else UninitializedParameter()
-            )
-        if in_channels > 0:
-            self._reset_kernels()
-
-    def _materialize(self, in_channels: int) -> None:
-        if _is_lazy(self.g):
-            with torch.inference_mode(False):
-                for name, shape in self._shapes(in_channels).items():
-                    getattr(self, name).materialize(shape)
-                self._reset_kernels()
-
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        if not _is_lazy(self.g):
-            self._reset_kernels()
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(
-            destination, prefix, keep_vars or _is_lazy(self.g)
-        )  # lazy ones cannot detach
-
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any
-    ) -> None:
-        if (g := state_dict.get(f"{prefix}g")) is not None and not _is_lazy(g):
-            self._materialize(g.size(0))
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def message(self, x_j: Tensor, edge_attr: Tensor) -> Tensor:
         """Σ_k w_k(u) x_j g_k for each edge."""
@@ -162,10 +125,6 @@ def _check_matrix(x: Tensor) -> Tensor:
     if x.dim() != 2:
         raise ValueError(f"x must be [nodes, channels], got {list(x.shape)}")
     return x
-
-
-def _is_lazy(tensor: Tensor) -> bool:
-    return isinstance(tensor, UninitializedParameter)  # torch's is_lazy cannot be compiled
 
 
 def _count_nodes(x: Pair, *sizes: tuple[Any, ...]) -> tuple[int, int]:

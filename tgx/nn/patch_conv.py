@@ -8,6 +8,7 @@ from torch_geometric.typing import SparseTensor
 
 from tgx._ops.edge_weights import Kernels
 from tgx.nn.fused import check_positive_sizes
+from tgx.nn.lazy import LAZY
 from tgx.nn.patch import Pair, PatchLayer, Size
 
 
@@ -54,12 +55,12 @@ class PatchConv(PatchLayer):
         self.weights = weights
         self.kernel_size = kernel_size
         self.register_parameter("bias", torch.nn.Parameter(torch.zeros(out_channels)) if bias else None)
-        self._create_parameters(in_channels)
+        self._create_parameters(in_channels if in_channels > 0 else LAZY)
 
     def _shapes(self, in_channels: int) -> dict[str, tuple[int, ...]]:
         return {"g": (in_channels, self.kernel_size, self.out_channels)}
 
-    def _reset_kernels(self) -> None:
+    def _start_parameters(self) -> None:
         glorot(self.g.data.flatten(0, 1))
 
     def reset_parameters(self) -> None:

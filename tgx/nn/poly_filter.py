@@ -8,6 +8,7 @@ from torch import Tensor
 from tgx.filters.basis import Basis
 from tgx.nn.channel_filter import ChannelFilter
 from tgx.nn.constraints import CONSTRAINTS
+from tgx.nn.lazy import LAZY
 
 
 class PolyFilter(ChannelFilter):
@@ -15,7 +16,8 @@ class PolyFilter(ChannelFilter):
 
     Args:
         basis: The polynomials p_k, such as ``Bernstein(10)``.
-        channels: Learn one filter for each of this many channels. By default all share one.
+        channels: Learn one filter for each of this many channels, or with -1 of the first input's. By default
+            all share one.
         init: The coefficients to start from, ``[K + 1]`` or ``[K + 1, channels]``. All-pass by default.
         constraint: What the parameter ``theta`` passes through to become the coefficients. ``"relu"`` and
             ``"softplus"`` keep them non-negative, and only the second lets one return from zero. ``"unit"``
@@ -49,16 +51,18 @@ class PolyFilter(ChannelFilter):
         self.basis = basis
         self.constraint = constraint
         self._start = self._starting_theta(basis.all_pass() if init is None else init)
-        self.theta = torch.nn.Parameter(torch.empty(self._start.shape))
+        self._create_parameters(channels)
         # Not a buffer, which `.half()` would round, and weight averaging and DDP would overwrite.
         self._to_chebyshev = basis.to_chebyshev()
-        PolyFilter.reset_parameters(self)
+
+    def _shapes(self, width: int | None) -> dict[str, tuple[int, ...]]:
+        return {"theta": (self.basis.K + 1,) if width is None else (self.basis.K + 1, width)}
 
     def _starting_theta(self, init: Tensor | Sequence[float]) -> Tensor:
         if callable(init):
             raise TypeError("init takes coefficients, not a response h: pass basis.fit(h)")
         start = torch.as_tensor(init, dtype=torch.float64, device="cpu").detach()
-        shape = (self.basis.K + 1,) if self.channels is None else (self.basis.K + 1, self.channels)
+        shape = self._shapes(None if self.channels == LAZY else self.channels)["theta"]
         if start.shape not in (shape, shape[:1]):
             raise ValueError(f"init must have shape {list(shape)} for {self.basis}, got {list(start.shape)}")
         if not start.isfinite().all():
@@ -70,12 +74,10 @@ class PolyFilter(ChannelFilter):
                 f"init holds {outside[0]:g}, which constraint={self.constraint!r} clips to [{low}, {high}]"
             )
             warn(message, stacklevel=3)
-        return invert(clipped if start.shape == shape else clipped[:, None].expand(shape))
+        return invert(clipped)
 
-    @torch.no_grad()
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        self.theta.copy_(self._start)
+    def _start_parameters(self) -> None:
+        self.theta.copy_(self._start if self._start.dim() == self.theta.dim() else self._start[:, None])
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         super()._apply(*args, **kwargs)
