@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv/core
 	$(BIN)/tgx demo
@@ -14,7 +14,11 @@ test: .venv/test
 lint: .venv/lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+docs: .venv/docs
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/benchmarks
 	$(BIN)/python -m benchmarks
@@ -24,6 +28,6 @@ bench: .venv/benchmarks
 	$(INSTALL) '.[mesh]'
 	touch $@
 
-.venv/test .venv/lint .venv/benchmarks: .venv/core
+.venv/test .venv/lint .venv/docs .venv/benchmarks: .venv/core
 	$(INSTALL) '.[$(@F)]'
 	touch $@

@@ -1,0 +1,95 @@
+site_name: tgx
+site_description: Fast, exact graph convolutions for PyTorch Geometric
+strict: true
+use_directory_urls: false  # so that the site also opens from the disk
+exclude_docs: _mkdocs/*.py
+
+nav:
+  - Overview: index.md
+  - Start:
+      - Choosing a layer: choosing.md
+      - Moving from PyG: from-pyg.md
+      - In a PyG pipeline: contracts.md
+      - Limits: limits.md
+      - Benchmarks: benchmarks.md
+  - Jobs:
+      - Classifying nodes: classify.md
+      - Shape correspondence: matching.md
+      - Maps between fields: operators.md
+      - Scaling: scaling.md
+      - Resuming: resuming.md
+      - Model files: model-files.md
+  - Layers:
+      - Spectral layers: spectral.md
+      - Bases and filter design: filters.md
+      - Eigenbasis layers: eigenbasis.md
+      - Patch layers: patches.md
+      - Pooling: pooling.md
+      - The multiscale network: multiscale.md
+  - Data:
+      - Graphs: data.md
+      - Meshes: meshes.md
+      - Geodesics: geodesics.md
+      - Descriptors: descriptors.md
+      - PDE problems: problems.md
+  - API reference:
+      - api/filters.md
+      - api/graph.md
+      - api/mesh.md
+      - api/transforms.md
+      - api/nn.md
+      - api/models.md
+      - api/datasets.md
+      - api/distributed.md
+      - api/plot.md
+      - api/tasks.md
+      - api/cli.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: readthedocs
+  highlightjs: false  # it would come from another host
+  navigation_depth: 2
+extra_css: [_mkdocs/style.css]
+
+markdown_extensions:
+  - pymdownx.highlight:
+      noclasses: true
+      pygments_style: friendly
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+hooks: [docs/_mkdocs/sources.py]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: [docs/_mkdocs/docstrings.py]
+            filters: public
+            members_order: alphabetical
+            inherited_members: true
+            merge_init_into_class: true
+            group_by_category: false
+            heading_level: 1
+            show_root_heading: true
+            show_if_no_docstring: true
+            show_bases: false
+            show_source: false
+            separate_signature: true
+            line_length: 100
+            docstring_section_style: list
+            docstring_options:
+              warn_missing_types: false
+              warn_unknown_params: false  # arguments may share a line
+              returns_multiple_items: false
+              returns_named_value: false
