@@ -8,10 +8,13 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+# New processes fork from one that has done the slow imports.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["pytest", "tgx.tasks.classification", "torch._dynamo"])
+
 
 def on_ranks(count, function, *args):
     """An exception on any rank fails the caller."""
-    multiprocessing.set_forkserver_preload(["pytest", "tgx.tasks.classification", "torch._dynamo"])
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.start_processes(
             _join, (count, f"{folder}/store", function, args), count, start_method="forkserver"

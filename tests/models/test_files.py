@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 
 from tests.box_oracles import with_biases
 from tgx.graph import cluster_tree, periodic_grid
-from tgx.models import MNN, BernNet, load, save
-from tgx.models.files import _checksum
+from tgx.models import MNN, BernNet, DecoupledNet, load, save
+from tgx.models.files import checksum
 from tgx.models.registry import MODELS
 
 VERSION_1 = Path(__file__).with_name("version1")
@@ -35,11 +35,11 @@ def rewrite(path, arguments=None, tree=None, signed=True, **changes):
     tensors = {key: value.clone() for key, value in load_file(path).items()}
     metadata |= {"config": json.dumps(config)}
     if signed:  # as if another program had written it
-        metadata["crc32"] = _checksum(metadata["config"], tensors)
+        metadata["crc32"] = checksum(metadata["config"], tensors)
     save_file(tensors, path, metadata | changes)
 
 
-@pytest.mark.parametrize("cls", MODELS.values())
+@pytest.mark.parametrize("cls", [*MODELS.values(), DecoupledNet])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
 def test_round_trip(tmp_path, cls, dtype):
     model = cls(3, 2, dropout=0.25).to(dtype).eval()
@@ -54,7 +54,7 @@ def test_round_trip(tmp_path, cls, dtype):
     torch.testing.assert_close(loaded(X.to(dtype), edges), model(X.to(dtype), edges), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [*MODELS, "decoupled"])
 def test_version_1_files_keep_their_outputs(name):
     model = load(VERSION_1 / f"{name}.safetensors")
     expected = json.loads((VERSION_1 / "outputs.json").read_text())[name]

@@ -7,7 +7,7 @@ from tests.surfaces import blob
 from tgx.mesh import match_scores
 from tgx.mesh.resampling import decimate, subdivide, unchanged
 from tgx.models import ShapeMatcher
-from tgx.tasks import evaluate_matcher, predict_matches, shape_training, train_matcher
+from tgx.tasks import evaluate_matcher, predict_matches, shape_steps, shape_training, train_matcher
 
 SMALL = {"width": 8, "depth": 1, "resolution": 150, "root": None}
 
@@ -106,7 +106,7 @@ def test_the_published_designs_train_on_the_shapes_as_they_are(design, shapes):
 
 def test_sampled_classes_hold_the_labels():
     labels = torch.tensor([70_000, 3, 3, 99_999])
-    classes, places = shape_training._sample_classes(labels, 100_000)
+    classes, places = shape_steps._sample_classes(labels, 100_000)
     assert torch.equal(classes[places], labels)
     assert 1900 < len(classes) == len(classes.unique()) <= 2048
 

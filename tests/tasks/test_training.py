@@ -3,7 +3,8 @@ import torch.nn.functional as F
 
 from tgx.datasets.generated import block_graph
 from tgx.models import BernNet
-from tgx.tasks.training import fit, should_stop
+from tgx.tasks.node_feeds import WholeGraph
+from tgx.tasks.training import Run, should_stop
 
 
 def test_stopping_follows_the_papers_rule():
@@ -13,7 +14,7 @@ def test_stopping_follows_the_papers_rule():
     assert not should_stop([1, 2, 3, 4], patience=0)
 
 
-def test_fit_equals_a_plain_loop():
+def test_a_run_equals_a_plain_loop():
     data = block_graph(60, 0.6)
     x, edges, y = data.x.double(), data.edge_index, data.y
     train, val = torch.arange(20), torch.arange(20, 40)
@@ -40,6 +41,8 @@ def test_fit_equals_a_plain_loop():
         "epochs": 25,
         "patience": 0,
     }
-    result = fit(model, model.prepare(x, edges), y, train, val, settings, lambda: None)
-    torch.testing.assert_close(result.logits, expected)
+    run = Run(model, WholeGraph(model, data, y), train, val, settings)
+    while not run.is_over:
+        run.epoch()
+    model.load_state_dict(run.best["weights"])
     torch.testing.assert_close(model(x, edges), expected)

@@ -5,14 +5,15 @@ from typing import Annotated, Any
 import tyro
 
 from tgx import tasks
-from tgx.cli.command import Command, Report
-from tgx.tasks.settings import DEFAULTS, Settings, Split, resolve
+from tgx.cli.command import Report, Training
+from tgx.cli.launch import rank_count
+from tgx.tasks.settings import DEFAULTS, Partition, Settings, Split, resolve
 
 GRAPH_FILES = ("edges.csv", "features.csv", "labels.csv")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Classify(Command):
+class Classify(Training):
     """Train a node classifier on a data set or on your own graph, or apply a saved one."""
 
     dataset: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
@@ -41,20 +42,34 @@ class Classify(Command):
     """Write every node's predicted class to this CSV file."""
     plot: Path | None = None
     """Draw the learned response, or monet's kernels, in this .png, .pdf or .svg file."""
+    precompute: tyro.conf.FlagCreatePairsOff[bool] = False
+    """For a large graph: put the filter before an MLP, and train in mini-batches of precomputed terms."""
+    terms_file: Path | None = None
+    """Do that with the terms in this .npy file instead of in memory."""
+    partition: Partition | None = None
+    """How to split the graph under torchrun. By default metis, where pymetis is installed."""
     settings: tyro.conf.OmitArgPrefixes[tyro.conf.FlagCreatePairsOff[Settings]] = field(
         default_factory=Settings
     )
 
+    @property
+    def trains(self) -> bool:
+        return self.load is None
+
     def run(self) -> Report:
         self._check_flags()
         from tgx.datasets import load_dataset, read_graph
+        from tgx.distributed.ranks import Ranks
         from tgx.tasks.outputs import check_outputs
         from tgx.tasks.runtime import choose_device
 
         choose_device(self.device)
-        check_outputs([self.save, self.predictions, self.plot], self._input_files())
+        ranks = Ranks(self.trains and rank_count() > 1)
+        files = [self.save, self.predictions, self.plot, self.terms_file, self.checkpoint]
+        check_outputs(files, self._input_files(), ranks)
         if self.dataset is not None:
-            data = load_dataset(self.dataset, self.root)
+            with ranks.leader_first():
+                data = load_dataset(self.dataset, self.root)
         else:
             data = read_graph(self.graph, edges=self.edges, features=self.features, labels=self.labels)
         lines, values = self._train(data) if self.load is None else self._apply(self.load, data)
@@ -62,7 +77,7 @@ class Classify(Command):
             lines.append(f"ROC AUC {values['roc_auc']:.2%}")
         written = {"model": self.save, "predictions": self.predictions, "plot": self.plot}
         lines += [f"Wrote the {what} to {path}" for what, path in written.items() if path is not None]
-        return Report(lines, {"dataset": getattr(data, "name", None), **values, "ranks": 1})
+        return Report(lines, {"dataset": getattr(data, "name", None), **values, "ranks": ranks.count})
 
     def _check_flags(self) -> None:
         csv = self.edges or self.features or self.labels
@@ -73,14 +88,29 @@ class Classify(Command):
         if csv and not (self.edges and self.features and (self.labels or self.load)):
             raise ValueError("--edges and --features go together, and training also needs --labels")
         if self.load is None:
-            resolve(self.model or "bernnet", "", "", self.settings)
+            resolve(
+                self.model or "bernnet", "", "", self.settings, self.precompute or self.terms_file is not None
+            )
         elif options := self._training_options():
             flag = next(iter(options)).replace("_", "-")
             raise ValueError(f"--{flag} is for training, and cannot be used with --load")
 
     def _training_options(self) -> dict[str, Any]:
-        options = {"model": self.model, "split": self.split, "runs": self.runs, "save": self.save}
-        return {name: value for name, value in options.items() if value is not None} | self.settings.given()
+        names = (
+            "model",
+            "split",
+            "runs",
+            "save",
+            "precompute",
+            "terms_file",
+            "partition",
+            "checkpoint",
+            "checkpoint_seconds",
+        )
+        options = {
+            name: getattr(self, name) for name in names if getattr(self, name) is not getattr(Classify, name)
+        }
+        return options | self.settings.given()
 
     def _input_files(self) -> list[Path]:
         named = (self.graph, self.edges, self.features, self.labels, self.load)
@@ -99,6 +129,7 @@ class Classify(Command):
             device=self.device,
             predictions=self.predictions,
             plot=self.plot,
+            distributed=rank_count() > 1,
             **self._training_options(),
         )
         runs = len(result.accuracies)
@@ -117,6 +148,7 @@ class Classify(Command):
             "val_roc_auc",
             "accuracies",
             "settings",
+            "local_nodes",
         )
         values = {key: getattr(result, key) for key in keys}
         return Report([line], {"model": self.model or "bernnet", "runs": runs, "seed": self.seed, **values})

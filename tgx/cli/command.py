@@ -1,6 +1,7 @@
 """What every command has."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import tyro
@@ -22,5 +23,23 @@ class Command:
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON object instead of text."""
 
+    @property
+    def trains(self) -> bool:
+        return False
+
     def run(self) -> Report:
         raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Command):
+    """A command that can be resumed, and that torchrun can share among ranks."""
+
+    checkpoint: Path | None = None
+    """Keep the job's state in this file, and go on from it if it is there."""
+    checkpoint_seconds: float | None = None
+    """The time between two writes of it. By default 30."""
+
+    @property
+    def trains(self) -> bool:
+        return True

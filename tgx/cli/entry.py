@@ -9,6 +9,7 @@ from typing import Any
 
 import tyro
 
+from tgx.cli import launch
 from tgx.cli.classify import Classify
 from tgx.cli.command import Command
 from tgx.cli.demo import Demo
@@ -17,35 +18,48 @@ from tgx.cli.operator import Operator
 
 COMMANDS: dict[str, Any] = {"demo": Demo, "classify": Classify, "match": Match, "operator": Operator}
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "size calculation overflowed")  # torch's words
+LOST_RANK = ("Connection closed by peer", "Connection reset by peer", "Broken pipe")  # Gloo's
 
 
 def main(args: Sequence[str] | None = None) -> int:
     """Run ``tgx`` with these arguments, by default the process's own, and return its exit status."""
     try:
-        command: Command = tyro.extras.subcommand_cli_from_dict(
-            COMMANDS,
-            prog="tgx",
-            description="Fast, exact graph convolutions for PyTorch Geometric.",
-            args=args,
-            config=(tyro.conf.DisallowNone,),
-        )
-        with redirect_stdout(sys.stderr), warnings.catch_warnings():  # stdout is for the report alone
-            warnings.filterwarnings("ignore", "Sparse (CS. tensor support|invariant checks)")
-            warnings.showwarning = _show_warning
-            report = command.run()
+        with launch.deferring_to_rank_0():
+            command = _parse(args)
+            if not (command.trains or launch.leads()):
+                return 0
+            with redirect_stdout(sys.stderr), warnings.catch_warnings():  # stdout is for the report alone
+                warnings.filterwarnings("ignore", "Sparse (CS. tensor support|invariant checks)")
+                warnings.showwarning = _show_warning
+                report = launch.run(command)
     except KeyboardInterrupt:
-        print("tgx: interrupted", file=sys.stderr)
+        if launch.leads():
+            print("tgx: interrupted", file=sys.stderr)
         return 130
     except (ValueError, FloatingPointError, ModuleNotFoundError) as error:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in OUT_OF_MEMORY):
-            raise
-        return _fail("out of memory: the data or the model is too large for this device")
-    print(json.dumps(report.values, allow_nan=False) if command.json else "\n".join(report.lines))
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in OUT_OF_MEMORY):
+            return _fail("out of memory: the data or the model is too large for this device")
+        if any(sign in str(error) for sign in LOST_RANK):
+            return _fail("another rank has ended, so this one stops too")
+        raise
+    if launch.leads():
+        print(json.dumps(report.values, allow_nan=False) if command.json else "\n".join(report.lines))
     return 0
+
+
+def _parse(args: Sequence[str] | None) -> Command:
+    chosen: Any = tyro.extras.subcommand_cli_from_dict(
+        COMMANDS,
+        prog="tgx",
+        description="Fast, exact graph convolutions for PyTorch Geometric.",
+        args=args,
+        config=(tyro.conf.DisallowNone,),
+    )
+    return chosen if isinstance(chosen, Command) else chosen.command
 
 
 def _fail(message: str) -> int:

@@ -5,14 +5,15 @@ from typing import Annotated, Any, Literal
 import tyro
 
 from tgx import tasks
-from tgx.cli.command import Command, Report
+from tgx.cli.command import Command, Report, Training
+from tgx.cli.launch import rank_count
 
 Model = Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="MODEL")]
 Shapes = Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="SHAPES")]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(Command):
+class Train(Training):
     """Train on registered shapes, of which the first is the template."""
 
     shapes: Shapes
@@ -47,7 +48,7 @@ class Train(Command):
     def run(self) -> Report:
         options = {name: value for name, value in vars(self).items() if name not in ("json", "cache")}
         options["root"] = self.root if self.cache else None
-        result = tasks.train_matcher(**options)
+        result = tasks.train_matcher(**options, distributed=rank_count() > 1)
         lines = [
             f"{result.parameters:,} parameters, {result.steps:,} steps on {result.copies:,} prepared copies "
             f"in {result.seconds:.1f} s",
@@ -55,7 +56,16 @@ class Train(Command):
             *_written(model=self.out, curve=self.plot),
         ]
         values = {name: value for name, value in vars(result).items() if name not in ("scores", "model")}
-        return Report(lines, {**_values(result.scores), "design": self.design, "seed": self.seed, **values})
+        return Report(
+            lines,
+            {
+                **_values(result.scores),
+                "design": self.design,
+                "seed": self.seed,
+                "ranks": rank_count(),
+                **values,
+            },
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,13 +117,6 @@ class Match:
     """Learn the correspondence between shapes and a template, score it, or apply it."""
 
     command: Annotated[tyro.conf.OmitSubcommandPrefixes[Train | Evaluate | Predict], tyro.conf.arg(name="")]
-
-    @property
-    def json(self) -> bool:
-        return self.command.json
-
-    def run(self) -> Report:
-        return self.command.run()
 
 
 def _options(command: Command) -> dict[str, Any]:

@@ -5,12 +5,13 @@ from typing import Annotated, Literal
 import tyro
 
 from tgx import tasks
-from tgx.cli.command import Command, Report
+from tgx.cli.command import Command, Report, Training
+from tgx.cli.launch import rank_count
 from tgx.tasks.operator_settings import Boundary, OperatorSettings, Problem, Recipe, check_budget
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(Command):
+class Train(Training):
     """Train a multiscale network on a built-in problem or on your own pairs of fields."""
 
     problem: Problem | None = None
@@ -45,7 +46,7 @@ class Train(Command):
         check_budget(self.minutes, self.steps)
         self.settings.check()
         options = {name: value for name, value in vars(self).items() if name not in ("json", "settings")}
-        result = tasks.train_operator(**options, **self.settings.given())
+        result = tasks.train_operator(**options, **self.settings.given(), distributed=rank_count() > 1)
         lines = [
             f"MNN with {result.parameters:,} parameters, {result.steps:,} steps in {result.seconds:.1f} s",
             f"Relative error {result.relative_error:.2e} on the test samples "
@@ -55,7 +56,16 @@ class Train(Command):
         if self.plot is not None:
             lines.append(f"Wrote the plot to {self.plot}")
         values = {name: value for name, value in vars(result).items() if name != "model"}
-        return Report(lines, {"problem": self.problem, "recipe": self.recipe, "seed": self.seed, **values})
+        return Report(
+            lines,
+            {
+                "problem": self.problem,
+                "recipe": self.recipe,
+                "seed": self.seed,
+                "ranks": rank_count(),
+                **values,
+            },
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,10 +91,3 @@ class Operator:
     """Learn a map from fields to fields, such as a PDE's solution operator, or apply a learned one."""
 
     command: Annotated[tyro.conf.OmitSubcommandPrefixes[Train | Predict], tyro.conf.arg(name="")]
-
-    @property
-    def json(self) -> bool:
-        return self.command.json
-
-    def run(self) -> Report:
-        return self.command.run()

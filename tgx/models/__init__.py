@@ -3,6 +3,7 @@
 from tgx.models.bernnet import BernNet
 from tgx.models.chebnet import ChebNet
 from tgx.models.chebnet2 import ChebNetII
+from tgx.models.decoupled import DecoupledNet
 from tgx.models.favard import FavardGNN
 from tgx.models.files import load, save
 from tgx.models.gcn import GCN
@@ -19,6 +20,7 @@ __all__ = [
     "BernNet",
     "ChebNet",
     "ChebNetII",
+    "DecoupledNet",
     "FavardGNN",
     "JacobiConv",
     "MoNet",

@@ -18,6 +18,8 @@ class NodeClassifier(torch.nn.Module):
     passes on its constructor's arguments and defines ``logits``, and ``prepare_graph`` if it needs to.
     """
 
+    self_loops = False  # whether the Laplacian is built with them
+
     def __init__(self, **arguments: Any) -> None:
         super().__init__()
         for name, value in arguments.items():
@@ -40,7 +42,11 @@ class NodeClassifier(torch.nn.Module):
         return self.preprocessing.features(x), self.prepare_graph(edge_index, edge_weight, x.size(-2))
 
     def prepare_graph(self, edge_index: Any, edge_weight: Tensor | None, num_nodes: int) -> Any:
-        return as_laplacian(edge_index, edge_weight, num_nodes)
+        if not isinstance(edge_index, Laplacian):
+            return Laplacian(edge_index, edge_weight, num_nodes, self_loops=self.self_loops)
+        if edge_weight is not None:
+            raise ValueError("a Laplacian holds its own weights: leave out edge_weight")
+        return edge_index
 
     def logits(self, x: Features, graph: Any) -> Tensor:
         raise NotImplementedError
@@ -63,13 +69,3 @@ class NodeClassifier(torch.nn.Module):
                 raise ValueError(f"{len(names)} class names for {model.arguments['out_channels']} classes")
             model.class_names = [str(name) for name in names]
         return model
-
-
-def as_laplacian(
-    edge_index: Any, edge_weight: Tensor | None, num_nodes: int, *, self_loops: bool = False
-) -> Laplacian:
-    if not isinstance(edge_index, Laplacian):
-        return Laplacian(edge_index, edge_weight, num_nodes, self_loops=self_loops)
-    if edge_weight is not None:
-        raise ValueError("a Laplacian holds its own weights: leave out edge_weight")
-    return edge_index

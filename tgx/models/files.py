@@ -30,7 +30,7 @@ def save(model: torch.nn.Module, path: StrPath) -> None:
         "format_version": str(FORMAT_VERSION),
         "model": name,
         "config": config,
-        "crc32": _checksum(config, state),
+        "crc32": checksum(config, state),
     }
     try:
         _check_shapes(name, json.loads(config), state)
@@ -55,7 +55,7 @@ def load(path: StrPath) -> Any:
         raise ValueError(f"{path} is damaged or is not a tgx model file ({error})") from None
     try:
         config = json.loads(metadata["config"])
-        if _checksum(metadata["config"], state) != metadata["crc32"]:
+        if checksum(metadata["config"], state) != metadata["crc32"]:
             raise ValueError("its checksum does not match")
         _check_shapes(metadata["model"], config, state)
     except KeyError as error:
@@ -69,6 +69,10 @@ def load(path: StrPath) -> Any:
 
 
 def _check_format(path: StrPath, metadata: dict[str, str]) -> None:
+    if metadata.get("format") == "tgx-checkpoint":
+        raise ValueError(
+            f"{path} is a checkpoint, not a tgx model: run its job again to finish it and save one"
+        )
     if metadata.get("format") != "tgx":
         raise ValueError(f"{path} is a safetensors file, but not a tgx model")
     version, name = metadata.get("format_version", "")[:20], metadata.get("model", "")[:40]
@@ -93,7 +97,7 @@ def _check_shapes(name: str, config: dict[str, Any], state: dict[str, Tensor]) -
             raise ValueError(f"{key} has dtype {value.dtype}")
 
 
-def _checksum(config: str, state: dict[str, Tensor]) -> str:
+def checksum(config: str, state: dict[str, Tensor]) -> str:
     crc = zlib.crc32(config.encode())
     for key in sorted(state):
         crc = zlib.crc32(state[key].flatten().view(torch.uint8).numpy().data, crc)

@@ -1,5 +1,3 @@
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import Linear, Parameter
@@ -7,7 +5,7 @@ from torch.nn import Linear, Parameter
 from tgx._ops.features import Features, dropout, linear
 from tgx.filters import Chebyshev
 from tgx.graph import Laplacian
-from tgx.models.classifier import NodeClassifier, as_laplacian
+from tgx.models.classifier import NodeClassifier
 from tgx.nn import PolyFilter
 
 
@@ -24,6 +22,8 @@ class GCN(NodeClassifier):
         hidden_channels: The width between the layers.
         dropout: The rate before each layer.
     """
+
+    self_loops = True
 
     def __init__(
         self, in_channels: int, out_channels: int, *, hidden_channels: int = 64, dropout: float = 0.5
@@ -46,9 +46,6 @@ class GCN(NodeClassifier):
         for lin, bias in (self.lin1, self.bias1), (self.lin2, self.bias2):
             torch.nn.init.xavier_uniform_(lin.weight)
             torch.nn.init.zeros_(bias)
-
-    def prepare_graph(self, edge_index: Any, edge_weight: Tensor | None, num_nodes: int) -> Laplacian:
-        return as_laplacian(edge_index, edge_weight, num_nodes, self_loops=True)
 
     def logits(self, x: Features, graph: Laplacian) -> Tensor:
         h = self.smooth(linear(self.lin1, dropout(x, self.dropout, self.training)), graph) + self.bias1

@@ -1,10 +1,4 @@
-from typing import Any
-
-from torch import Tensor
-
 from tgx.filters import Monomial
-from tgx.graph import Laplacian
-from tgx.models.classifier import as_laplacian
 from tgx.models.filtered_mlp import FilteredMLP
 from tgx.nn import PolyFilter
 
@@ -25,6 +19,8 @@ class GPRGNN(FilteredMLP):
         filter_dropout: The rate before the filter.
     """
 
+    self_loops = True
+
     def __init__(
         self,
         in_channels: int,
@@ -36,11 +32,8 @@ class GPRGNN(FilteredMLP):
         dropout: float = 0.5,
         filter_dropout: float = 0.5,
     ) -> None:
-        if not 0 <= alpha <= 1:
-            raise ValueError(f"alpha must be in [0, 1], not {alpha}")
-        basis = Monomial(K)
         super().__init__(
-            PolyFilter(basis, init=[*(alpha * (1 - alpha) ** k for k in range(K)), (1 - alpha) ** K]),
+            pagerank_filter(K, alpha),
             in_channels=in_channels,
             out_channels=out_channels,
             hidden_channels=hidden_channels,
@@ -50,5 +43,8 @@ class GPRGNN(FilteredMLP):
             filter_dropout=filter_dropout,
         )
 
-    def prepare_graph(self, edge_index: Any, edge_weight: Tensor | None, num_nodes: int) -> Laplacian:
-        return as_laplacian(edge_index, edge_weight, num_nodes, self_loops=True)
+
+def pagerank_filter(K: int, alpha: float) -> PolyFilter:
+    if not 0 <= alpha <= 1:
+        raise ValueError(f"alpha must be in [0, 1], not {alpha}")
+    return PolyFilter(Monomial(K), init=[*(alpha * (1 - alpha) ** k for k in range(K)), (1 - alpha) ** K])

@@ -48,11 +48,9 @@ class JacobiConv(NodeClassifier):
             dropout=dropout,
             filter_dropout=filter_dropout,
         )
-        if not 0 < gamma < math.inf:
-            raise ValueError(f"gamma must be positive and finite, not {gamma}")
         self.dropout, self.filter_dropout = dropout, filter_dropout
         self.lin = Linear(in_channels, out_channels)
-        self.filter = _DecayingFilter(Jacobi(K, a, b), out_channels, gamma)
+        self.filter = DecayingFilter(Jacobi(K, a, b), out_channels, gamma)
 
     def logits(self, x: Features, graph: Laplacian) -> Tensor:
         h = linear(self.lin, dropout(x, self.dropout, self.training))
@@ -63,8 +61,10 @@ class JacobiConv(NodeClassifier):
         return self.filter.response(lam)
 
 
-class _DecayingFilter(PolyFilter):
+class DecayingFilter(PolyFilter):
     def __init__(self, basis: Jacobi, channels: int, gamma: float) -> None:
+        if not 0 < gamma < math.inf:
+            raise ValueError(f"gamma must be positive and finite, not {gamma}")
         super().__init__(basis, channels, init=[1.0] * (basis.K + 1))
         self.gamma = gamma
         self.eta = Parameter(torch.empty(basis.K))

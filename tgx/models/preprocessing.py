@@ -10,6 +10,8 @@ from tgx._ops.features import Features, SparseFeatures, to_dense
 from tgx.graph import Laplacian
 from tgx.graph.edges import check_indices, check_length, check_positive, edge_list
 
+MAX_VALUES = 2**22  # in float64 at a time
+
 
 class Preprocessing(torch.nn.Module):
     """Scales the features and makes the edges undirected. By default it does neither.
@@ -35,7 +37,9 @@ class Preprocessing(torch.nn.Module):
 
     def fit(self, x: Tensor) -> None:
         if self.normalize == "standard":
-            std, mean = torch.std_mean(to_dense(x.detach()).double(), dim=0, correction=0)
+            columns = to_dense(x.detach()).split(max(1, MAX_VALUES // len(x)), dim=1)
+            moments = [torch.std_mean(block.double(), dim=0, correction=0) for block in columns]
+            std, mean = map(torch.cat, zip(*moments, strict=True))
             self.mean.copy_(mean)
             self.std.copy_(std.where(std > 0, 1))
 
@@ -45,7 +49,7 @@ class Preprocessing(torch.nn.Module):
                 f"the model takes {self.channels} features a node, but the graph has {x.size(-1)}"
             )
         if self.normalize == "standard":
-            return (to_dense(x) - self.mean) / self.std
+            return (to_dense(x) - self.mean.to(x.device)).div_(self.std.to(x.device))
         if x.layout == torch.strided or x.requires_grad:
             x = to_dense(x)
             return x / _nonzero(x.abs().sum(-1, keepdim=True)) if self.normalize == "rows" else x

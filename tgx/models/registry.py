@@ -4,6 +4,7 @@ from tgx.models.bernnet import BernNet
 from tgx.models.chebnet import ChebNet
 from tgx.models.chebnet2 import ChebNetII
 from tgx.models.classifier import NodeClassifier
+from tgx.models.decoupled import DecoupledNet
 from tgx.models.favard import FavardGNN
 from tgx.models.gcn import GCN
 from tgx.models.gpr import GPRGNN
@@ -24,6 +25,7 @@ MODELS: dict[str, type[NodeClassifier]] = {
 }
 SAVED_MODELS: dict[str, type[NodeClassifier] | type[MNN] | type[ShapeMatcher]] = {
     **MODELS,
+    "decoupled": DecoupledNet,
     "mnn": MNN,
     "matcher": ShapeMatcher,
 }

@@ -1,8 +1,9 @@
 """Train and score a node classifier."""
 
 import inspect
+import math
+from copy import deepcopy
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
 from torch import Tensor
@@ -11,14 +12,20 @@ from tqdm import tqdm
 
 from tgx import models
 from tgx._atomic import StrPath
+from tgx.distributed.ranks import Ranks
+from tgx.graph.edges import edge_list
 from tgx.models.classifier import NodeClassifier
 from tgx.models.preprocessing import Preprocessing
 from tgx.models.registry import MODELS
 from tgx.tasks import inputs, outputs, scores
+from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
+from tgx.tasks.node_feeds import Feed, GraphPart, MiniBatches, WholeGraph
+from tgx.tasks.repeated_runs import train_runs
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
-from tgx.tasks.settings import Settings, Split, resolve
+from tgx.tasks.settings import Partition, Settings, Split, resolve
 from tgx.tasks.splitting import default_split, split_nodes
-from tgx.tasks.training import fit
+
+PATIENT_STEPS, LEAST_PATIENCE = 200, 5  # the default with mini-batches, in steps and in epochs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +41,8 @@ class Classification:
     accuracies: list[float]
     split: str
     settings: dict[str, Any]
+    ranks: int
+    local_nodes: int
     model: NodeClassifier = field(repr=False)
     probabilities: Tensor = field(repr=False)
 
@@ -50,6 +59,12 @@ def classify(
     predictions: StrPath | None = None,
     plot: StrPath | None = None,
     progress: bool = True,
+    precompute: bool = False,
+    terms_file: StrPath | None = None,
+    checkpoint: StrPath | None = None,
+    checkpoint_seconds: float | None = None,
+    distributed: bool = False,
+    partition: Partition | None = None,
     **settings: Any,
 ) -> Classification:
     """Train a model ``runs`` times, and score each run on its test nodes at its lowest validation loss.
@@ -65,81 +80,103 @@ def classify(
         predictions: Where to write a CSV of every node's predicted class.
         plot: Where to draw the learned response, or the kernels of a ``MoNet``.
         progress: Whether to show a progress bar, if stderr is a terminal.
+        precompute: Train a ``DecoupledNet`` with this model's filter, in mini-batches of precomputed terms.
+        terms_file: Do that with the terms in this ``.npy`` file instead of in memory.
+        checkpoint: Keep the job's state in this file, and go on from it if it is there.
+        checkpoint_seconds: The time between two writes of it, by default 30.
+        distributed: Split the graph among the ranks of the default process group. All of them make this
+            call with the same arguments and get the same result, and rank 0 writes the files.
+        partition: How to split it: ``"metis"``, the default where pymetis is installed, or ``"ranges"``.
         settings: Replacements for the preset, named as the flags of ``tgx classify``: ``lr``, ``K``, ...
 
     Raises:
         FloatingPointError: Training diverged.
     """
+    ranks, precompute = Ranks(distributed), precompute or terms_file is not None
     inputs.check_graph(data)
     name = str(data.name) if "name" in data else ""
     split = split or default_split(data)
-    chosen = resolve(model, name, split, Settings(**settings))
+    chosen = resolve(model, name, split, Settings(**settings), precompute)
     if runs < 1:
         raise ValueError(f"runs must be at least 1, not {runs}")
     check_seed(seed)
+    check_interval(checkpoint, checkpoint_seconds)
+    _check_ranks(ranks, model, precompute)
     device = choose_device(device)
-    outputs.check_outputs([save, predictions, plot])
+    outputs.check_outputs([save, predictions, plot, terms_file, checkpoint], ranks=ranks)
     outputs.check_plot(plot, MODELS[model])
     y, class_names = inputs.labels_of(data), inputs.class_names_of(data)
     if (count := len(y[y >= 0].unique())) < 2:
         raise ValueError(f"training needs labels of at least 2 classes, but the graph has {count}")
     splits = [split_nodes(data, y, split, run, seed) for run in range(runs)]
     chosen["normalize"] = chosen["normalize"] or inputs.default_normalization(data.x)
+    if chosen["patience"] is None:
+        steps = math.ceil(len(splits[0][0]) / chosen["batch_size"])
+        chosen["patience"] = max(LEAST_PATIENCE, math.ceil(PATIENT_STEPS / steps))
 
-    prepared, best = None, None
-    accuracies, val_accuracies, areas, val_areas = [], [], [], []
-    with tqdm(total=chosen["epochs"], unit="epoch", leave=False, disable=None if progress else True) as bar:
-        for run, (train, val, test) in enumerate(splits):
-            bar.set_description(f"{name} run {run + 1}/{runs}".strip(), refresh=False)
-            bar.reset()
-            with seeded(seed, run, device):
-                network = _build(MODELS[model], data.x, class_names, chosen).to(device)
-                prepared = prepared or inputs.prepare(network, data)
-                result = fit(
-                    network, prepared, y.to(device), train.to(device), val.to(device), chosen, bar.update
-                )
-            logits = result.logits.cpu()
-            accuracies.append(scores.accuracy(logits[test], y[test]))
-            val_accuracies.append(scores.accuracy(logits[val], y[val]))
-            areas.append(scores.roc_auc(logits[test], y[test]))
-            val_areas.append(scores.roc_auc(logits[val], y[val]))
-            bar.set_postfix_str(f"accuracy {fmean(accuracies):.1%}", refresh=False)
-            if best is None or result.loss < best.loss:
-                best, best_network = result, network
+    job = {"model": model, "precompute": precompute, "split": split, "runs": runs, "seed": seed, **chosen}
+    job |= {
+        "ranks": ranks.count,
+        "partition": partition,
+        "data": checkpoint and _fingerprint(data, y, splits),
+    }
+    record = Checkpoint(checkpoint, checkpoint_seconds, job, ranks)
+    preprocessing = Preprocessing(
+        data.x.size(1), normalize=chosen["normalize"], undirected=not chosen["directed"]
+    )
+    preprocessing.fit(data.x)
 
-    assert best is not None
-    probabilities = best.logits.cpu().softmax(1)
-    best_network.cpu()
-    if save is not None:
-        models.save(best_network, save)
-    if predictions is not None:
+    def build() -> NodeClassifier:
+        cls = models.DecoupledNet if precompute else MODELS[model]
+        return _build(cls, deepcopy(preprocessing), class_names, chosen | {"filter": model}).to(device)
+
+    with seeded(seed, 0, device):
+        given = build(), data, y.to(device)
+    feed: Feed
+    if precompute:
+        feed = MiniBatches(*given, chosen["batch_size"], terms_file)
+    else:
+        feed = GraphPart(*given, ranks, partition) if ranks.count > 1 else WholeGraph(*given)
+    hidden = None if progress and ranks.leads else True
+    with tqdm(total=chosen["epochs"], unit="epoch", leave=False, disable=hidden) as bar:
+        each_run, network, logits = train_runs(build, feed, splits, chosen, seed, record, bar, name)
+
+    network, probabilities = network.cpu(), logits.softmax(1)
+    if save is not None and ranks.leads:
+        models.save(network, save)
+    if predictions is not None and ranks.leads:
         outputs.write_predictions(predictions, data, class_names, probabilities)
-    if plot is not None:
-        outputs.write_plot(plot, best_network, name)
-    defined, val_defined = ([area for area in each if area is not None] for each in (areas, val_areas))
+    if plot is not None and ranks.leads:
+        outputs.write_plot(plot, network, name)
     return Classification(
-        accuracy=fmean(accuracies),
-        ci95=scores.ci95(accuracies),
-        roc_auc=fmean(defined) if len(defined) == runs else None,
-        roc_auc_ci95=scores.ci95(defined) if len(defined) == runs else None,
-        val_accuracy=fmean(val_accuracies),
-        val_roc_auc=fmean(val_defined) if len(val_defined) == runs else None,
-        accuracies=accuracies,
+        **scores.summarize(each_run),
         split=split,
         settings=chosen,
-        model=best_network,
+        ranks=ranks.count,
+        local_nodes=feed.local_nodes,
+        model=network,
         probabilities=probabilities,
     )
 
 
+def _check_ranks(ranks: Ranks, model: str, precompute: bool) -> None:
+    if ranks.count > 1 and precompute:
+        raise ValueError("precompute runs in one process: leave it out to split the graph among the ranks")
+    if ranks.count > 1 and model == "monet":
+        raise ValueError("monet learns its edge weights, so it cannot run on a partitioned Laplacian")
+
+
+def _fingerprint(data: Data, y: Tensor, splits: list[list[Tensor]]) -> str:
+    edges = edge_list(
+        data.adj_t if data.edge_index is None else data.edge_index, data.edge_weight, "edge_weight"
+    )
+    return fingerprint([data.x, *edges[:2], y, *(nodes for split in splits for nodes in split)])
+
+
 def _build(
-    cls: type[NodeClassifier], x: Tensor, class_names: list[str], settings: dict[str, Any]
+    cls: type[NodeClassifier], preprocessing: Preprocessing, class_names: list[str], settings: dict[str, Any]
 ) -> NodeClassifier:
     options = {name: settings[name] for name in inspect.signature(cls).parameters if name in settings}
-    model = cls(in_channels=x.size(1), out_channels=len(class_names), **options)
-    model.class_names = class_names
-    model.preprocessing = Preprocessing(
-        x.size(1), normalize=settings["normalize"], undirected=not settings["directed"]
-    )
-    model.preprocessing.fit(x)
+    model = cls(in_channels=preprocessing.channels, out_channels=len(class_names), **options)
+    model.class_names, model.preprocessing = class_names, preprocessing
     return model

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module
 
+from tgx.distributed.ranks import ALONE, Ranks
 from tgx.tasks.augmentation import augment
 from tgx.tasks.field_samples import Samples
 from tgx.tasks.operator_settings import OperatorSettings
@@ -21,10 +22,16 @@ def weighted_errors(output: Tensor, y: Tensor, weight: Tensor) -> Tensor:
 
 
 class Step:
-    """Called with the indices of a batch and a learning rate, it trains on them and returns the loss."""
+    """Called with the indices of a batch and a learning rate, it trains on them and returns the loss.
 
-    def __init__(self, model: Module, train: Samples, settings: OperatorSettings, periodic: bool) -> None:
-        self.model, self.train, self.settings, self.periodic = model, train, settings, periodic
+    Ranks all draw the same batch and its augmentation, and each takes its share of the samples.
+    """
+
+    def __init__(
+        self, model: Module, train: Samples, settings: OperatorSettings, periodic: bool, ranks: Ranks = ALONE
+    ) -> None:
+        self.model, self.ranks = ranks.replicate(model), ranks
+        self.train, self.settings, self.periodic = train, settings, periodic
         self.optimizer = _make_optimizer(model, settings, train.x.device)
 
     def __call__(self, batch: Tensor, lr: float) -> Tensor:
@@ -45,13 +52,15 @@ class Step:
         x, y, weight = (tensor.index_select(0, batch) for tensor in self.train)
         if self.settings.augment:
             x, y = augment(x, y, self.periodic)
+        count = self.ranks.count
+        x, y, weight = (tensor[self.ranks.rank :: count] for tensor in (x, y, weight))
         output = self.model(x)
         loss = (
             F.mse_loss(output, y)
             if self.settings.loss == "mse"
             else weighted_errors(output, y, weight).mean()
         )
-        loss.backward()
+        (loss * (count * len(x) / len(batch))).backward()  # shares may be uneven, and DDP takes their mean
         return loss.detach()
 
 

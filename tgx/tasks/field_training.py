@@ -1,8 +1,8 @@
 """Train any module on normalised pairs of fields, for a set time or number of steps."""
 
 import math
-from collections.abc import Iterator
 from copy import deepcopy
+from dataclasses import dataclass
 from time import perf_counter
 from typing import NamedTuple
 
@@ -11,9 +11,12 @@ from torch import Tensor
 from torch.nn import Module
 from tqdm import tqdm
 
+from tgx.distributed.ranks import Ranks
+from tgx.tasks.checkpoints import Checkpoint, moments_of, restore_moments
 from tgx.tasks.field_samples import Samples
 from tgx.tasks.field_steps import GraphedStep, Step, weighted_errors
 from tgx.tasks.operator_settings import OperatorSettings
+from tgx.tasks.runtime import random_state, restore_random_state
 
 WARM_UP = 0.02  # of the budget
 CHUNK_VALUES = 2**17  # input values in one forward pass of an evaluation
@@ -43,48 +46,78 @@ def fit_fields(
     steps: float = math.inf,
     periodic: bool = True,
     progress: bool = True,
+    checkpoint: Checkpoint | None = None,
 ) -> Fit:
     """Train until ``seconds`` or ``steps`` run out, and leave the model at its best, in evaluation mode.
 
     The model maps ``[batch, channels, *field]`` to the same layout, on the samples' device. Only the
-    settings from ``optimizer`` on are read. The batches come from torch's global generator.
+    settings from ``optimizer`` on are read. The batches come from torch's global generator. The ranks
+    are those of ``checkpoint``.
     """
     assert settings.batch_size is not None
     assert settings.lr is not None
-    size = min(settings.batch_size, len(train.x))
+    checkpoint, device = checkpoint or Checkpoint(), train.x.device
+    ranks, size = checkpoint.ranks, min(settings.batch_size, len(train.x))
+    if size < ranks.count:
+        raise ValueError(f"a batch of {size} samples cannot be shared among {ranks.count} ranks")
     gap = TRAINED_PER_VALIDATED * len(validation.x) / size
-    step = (GraphedStep if train.x.is_cuda else Step)(model, train, settings, periodic)
-    start = perf_counter()
-    best = _Best(model, validation)
-    spent, validated, validated_at, report = 0.0, 0, 0.0, 0.0
-    elapsed = perf_counter() - start
+    step = (GraphedStep if train.x.is_cuda and ranks.count == 1 else Step)(
+        model, train, settings, periodic, ranks
+    )
+    start, report = perf_counter(), 0.0
+    best, at = _Best(model, validation, ranks), _Position()
+    if state := checkpoint.restored:
+        model.load_state_dict(state["weights"])
+        restore_moments(step.optimizer, state["optimizer"])
+        restore_random_state(state["random"], device)
+        best.error, best.state, at = (
+            state["best"]["error"],
+            state["best"]["weights"],
+            _Position(**state["position"]),
+        )
+        start = perf_counter() - at.elapsed
+
+    def clock() -> float:
+        return ranks.leaders(perf_counter() - start, device)
+
+    def save() -> None:
+        state = {"weights": model.state_dict(), "optimizer": moments_of(step.optimizer), "position": vars(at)}
+        checkpoint.save(
+            state | {"best": {"error": best.error, "weights": best.state}, "random": random_state(device)}
+        )
+
+    at.elapsed = clock()
     style = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
     with tqdm(total=1, bar_format=style, leave=False, disable=None if progress else True) as bar:
-        for done, batch in enumerate(_batches(len(train.x), size, train.x.device), 1):
-            spent = min(max(elapsed / seconds, (done - 0.5) / steps), 1)
+        while not at.is_over:
+            batch = at.next_batch(len(train.x), size, device)
+            spent = min(max(at.elapsed / seconds, (at.done - 0.5) / steps), 1)
             try:
                 loss = step(batch, settings.lr * (_decay(spent) if settings.schedule == "decay" else 1))
             except torch.linalg.LinAlgError as error:  # Soap's eigensolver meets a NaN before we do
-                raise _diverged(f"the gradients are not finite at step {done}") from error
-            before, elapsed = elapsed, perf_counter() - start
-            if done >= steps or elapsed + (elapsed - before) + best.seconds >= seconds:
-                break
-            if done - validated >= gap and spent - validated_at >= 1 / MOST_VALIDATIONS:
-                best.update(done)
-                validated, validated_at, elapsed = done, spent, perf_counter() - start
-            if elapsed >= report:
-                report = elapsed + REPORT_SECONDS
-                if not math.isfinite(value := loss.item()):
-                    raise _diverged(f"the loss is {value} at step {done}")
+                raise _diverged(f"the gradients are not finite at step {at.done}") from error
+            before, at.elapsed = at.elapsed, clock()
+            at.is_over = at.done >= steps or at.elapsed + (at.elapsed - before) + best.seconds >= seconds
+            if at.is_over or (
+                at.done - at.validated >= gap and spent - at.validated_at >= 1 / MOST_VALIDATIONS
+            ):
+                best.update(at.done)
+                at.validated, at.validated_at, at.elapsed = at.done, spent, clock()
+            if at.elapsed >= report:
+                report = at.elapsed + REPORT_SECONDS
+                if not math.isfinite(value := ranks.sum(loss).item() / ranks.count):
+                    raise _diverged(f"the loss is {value} at step {at.done}")
                 bar.set_postfix_str(f"loss {value:.2e}, validation error {best.latest:.2e}", refresh=False)
                 bar.update(spent - bar.n)
-    best.update(done)
+            if at.is_over or checkpoint.is_due(device):
+                save()
+                at.elapsed = clock()
     if best.error > DIVERGED * max(best.untrained, 1):
         raise _diverged(f"the validation error rose from {best.untrained:.2g} to {best.error:.2g}")
     model.zero_grad()
     model.load_state_dict(best.state)
     model.eval()
-    return Fit(best.error, done, perf_counter() - start)
+    return Fit(best.error, at.done, clock())
 
 
 @torch.no_grad()
@@ -100,9 +133,10 @@ def apply_in_chunks(model: Module, x: Tensor, progress: bool = False) -> Tensor:
 class _Best:
     """The trained weights with the lowest validation error so far."""
 
-    def __init__(self, model: Module, validation: Samples) -> None:
-        self.model, self.validation = model, validation
+    def __init__(self, model: Module, validation: Samples, ranks: Ranks) -> None:
+        self.model, self.validation, self.ranks = model, validation, ranks
         self.error = math.inf
+        self.state: dict[str, Tensor] = {}
         self.untrained = self.latest = self._validate()
 
     def update(self, step: int) -> None:
@@ -117,13 +151,28 @@ class _Best:
         x, y, weight = self.validation
         error = weighted_errors(apply_in_chunks(self.model.eval(), x), y, weight).mean().item()
         self.model.train()
-        self.seconds = perf_counter() - start
-        return error
+        self.seconds = self.ranks.leaders(perf_counter() - start, x.device)
+        return self.ranks.leaders(error, x.device)
 
 
-def _batches(count: int, size: int, device: torch.device) -> Iterator[Tensor]:
-    while True:  # all of one size, as a CUDA graph needs
-        yield from torch.randperm(count, device=device)[: count - count % size].view(-1, size)
+@dataclass
+class _Position:
+    """How far a run has come, in steps and in seconds, and when it last validated."""
+
+    done: int = 0
+    elapsed: float = 0.0
+    validated: int = 0
+    validated_at: float = 0.0  # as a share of the budget
+    is_over: bool = False
+    order: Tensor | None = None  # of this epoch's samples
+
+    def next_batch(self, count: int, size: int, device: torch.device) -> Tensor:
+        """All are of one size, as a CUDA graph needs."""
+        first = self.done % (count // size) * size
+        if self.order is None or first == 0:
+            self.order = torch.randperm(count, device=device)
+        self.done += 1
+        return self.order[first : first + size].to(device)
 
 
 def _decay(spent: float) -> float:

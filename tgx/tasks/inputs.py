@@ -19,7 +19,9 @@ def check_graph(data: Data) -> None:
     if not isinstance(data.x, Tensor) or data.x.dim() != 2 or 0 in data.x.shape:
         found = list(data.x.shape) if isinstance(data.x, Tensor) else type(data.x).__name__
         raise ValueError(f"the graph needs features x, a tensor of shape [nodes, channels], not {found}")
-    if not _values(data.x).isfinite().all():
+    if (values := _values(data.x)).is_floating_point() and not all(
+        block.isfinite().all() for block in values.split(2**16)
+    ):
         raise ValueError("the features hold NaN or infinite values")
     if data.edge_index is None and "adj_t" not in data:
         raise ValueError("the graph has no edge_index")
@@ -62,17 +64,25 @@ def default_normalization(x: Tensor) -> str:
     return "standard" if has_full_column or (x.values() < 0).any() else "rows"
 
 
-def prepare(model: NodeClassifier, data: Data) -> tuple[Features, Any]:
-    """The model's inputs, on its device and in its dtype."""
-    parameter = next(model.parameters())
-    x = data.x.detach()
-    if _density(x) < SPARSE_DENSITY:
-        x = x.to_sparse_csr()
+def prepare(model: NodeClassifier, data: Data, device: torch.device | None = None) -> tuple[Features, Any]:
+    """The model's inputs, in its dtype and by default on its device."""
+    x = features(model, data.x, device=device)
     edges = data.adj_t if data.edge_index is None else data.edge_index
     weight = data.edge_weight
     if weight is not None:
-        weight = weight.detach().to(parameter.device, torch.promote_types(parameter.dtype, torch.float32))
-    return model.prepare(x.to(parameter), edges.to(parameter.device), weight)
+        weight = weight.detach().to(x.device, torch.promote_types(x.dtype, torch.float32))
+    return model.prepare(x, edges.to(x.device), weight)
+
+
+def features(
+    model: NodeClassifier, x: Tensor, nodes: Tensor | None = None, device: torch.device | None = None
+) -> Tensor:
+    """The raw rows of ``nodes``, by default all. All of x decides their layout, so that ranks agree on it."""
+    parameter, x = next(model.parameters()), x.detach()
+    is_sparse = _density(x) < SPARSE_DENSITY
+    if nodes is not None:
+        x = (x if x.layout == torch.strided else x.to_sparse_coo()).index_select(0, nodes.to(x.device))
+    return (x.to_sparse_csr() if is_sparse else x).to(device or parameter.device, parameter.dtype)
 
 
 def _values(x: Tensor) -> Tensor:

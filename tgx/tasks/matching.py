@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -17,12 +17,14 @@ from tgx import models
 from tgx._atomic import StrPath, write_atomically
 from tgx.datasets.shape_folders import find_meshes, find_point_files
 from tgx.datasets.shapes import read_shapes
+from tgx.distributed.ranks import Ranks
 from tgx.mesh import MatchScores, match_scores, read, write
 from tgx.mesh.colors import position_colors
 from tgx.mesh.normal_form import normal_form
 from tgx.mesh.validation import check_mesh, name_of
 from tgx.models.shape_matcher import ShapeMatcher, registered_points
 from tgx.tasks import outputs
+from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
 from tgx.tasks.operator_settings import MINUTES, check_budget, check_count
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
 from tgx.tasks.shape_training import fit_shapes
@@ -61,6 +63,9 @@ def train_matcher(
     seed: int = 0,
     device: Device = None,
     progress: bool = True,
+    checkpoint: StrPath | None = None,
+    checkpoint_seconds: float | None = None,
+    distributed: bool = False,
 ) -> TrainedMatcher:
     """Train a ``ShapeMatcher`` on registered shapes, of which the first is the template.
 
@@ -78,6 +83,9 @@ def train_matcher(
         seed: Fixes the copies, the weights and the order of the steps.
         device: By default CUDA, where present.
         progress: Whether to show progress bars, if stderr is a terminal.
+        checkpoint, checkpoint_seconds: As for ``classify``.
+        distributed: Train with DDP on the ranks of the default process group, a shape each in a step. All of
+            them make this call with the same arguments, and rank 0 writes the files.
 
     Raises:
         FloatingPointError: Training diverged.
@@ -89,13 +97,28 @@ def train_matcher(
     device = choose_device(device)
     outputs.check_figure(plot)
     meshes = _registered(shapes)
-    outputs.check_outputs([out, plot], _files(shapes=shapes))
+    check_interval(checkpoint, checkpoint_seconds)
+    ranks = Ranks(distributed)
+    progress = progress and ranks.leads
+    outputs.check_outputs([out, plot, checkpoint], _files(shapes=shapes), ranks)
     holdout = len(meshes) // 5 if holdout is None else holdout
     check_count(f"with {len(meshes)} shapes, holdout", holdout, 0, len(meshes) - 1)
     if plot is not None and not holdout:
         raise ValueError(f"cannot draw a curve in {plot}: no shape is held out")
     _check_points(meshes, len(meshes[0].point_index), meshes[0].name)
     train, test = meshes[: len(meshes) - holdout], meshes[len(meshes) - holdout :]
+    augment = design == "diffusion" if augment is None else augment
+    job: dict[str, Any] = {
+        "design": design,
+        "width": width,
+        "depth": depth,
+        "resolution": resolution,
+        "lr": lr,
+    }
+    job |= {"minutes": minutes, "steps": steps, "augment": augment, "holdout": holdout, "seed": seed}
+    parts = (part for shape in train for part in (shape.pos, shape.face, shape.point_index))
+    job |= {"ranks": ranks.count, "data": checkpoint and fingerprint(parts)}
+    record = Checkpoint(checkpoint, checkpoint_seconds, job, ranks)
 
     with seeded(seed, 0, device):
         model = ShapeMatcher(train[0], design, width=width, depth=depth, resolution=resolution).to(device)
@@ -105,14 +128,15 @@ def train_matcher(
             seconds=math.inf if steps else 60 * (minutes or MINUTES),
             steps=steps or math.inf,
             lr=lr,
-            augment=design == "diffusion" if augment is None else augment,
+            augment=augment,
             seed=seed,
             cache=None if root is None else Path(root, "matching").expanduser(),
             progress=progress,
+            checkpoint=record,
         )
-    if out is not None:
+    if out is not None and ranks.leads:
         models.save(model, out)
-    scores = _score(model, test, True, plot, progress) if test else None
+    scores = _score(model, test, True, plot if ranks.leads else None, progress) if test else None
     parameters = sum(parameter.numel() for parameter in model.parameters())
     return TrainedMatcher(
         scores=scores, holdout=holdout, parameters=parameters, model=model.cpu(), **fit._asdict()

@@ -13,10 +13,12 @@ from tgx import models
 from tgx._atomic import StrPath
 from tgx.datasets.fields import Pairs, read_pairs
 from tgx.datasets.problems import PROBLEMS
+from tgx.distributed.ranks import Ranks
 from tgx.graph import cluster_tree, periodic_grid
 from tgx.graph.grid import fitting_leaves
 from tgx.models import MNN
 from tgx.tasks import outputs
+from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
 from tgx.tasks.field_samples import fit_normalization, relative_errors, split_samples
 from tgx.tasks.field_training import apply_in_chunks, fit_fields
 from tgx.tasks.operator_settings import (
@@ -66,6 +68,9 @@ def train_operator(
     seed: int = 0,
     device: Device = None,
     progress: bool = True,
+    checkpoint: StrPath | None = None,
+    checkpoint_seconds: float | None = None,
+    distributed: bool = False,
     **settings: Any,
 ) -> TrainedOperator:
     """Train an ``MNN``, keep its best weights by validation error, and score them on held-out test samples.
@@ -86,6 +91,9 @@ def train_operator(
         seed: Fixes the generated samples, the split, the points, the weights and the batches.
         device: By default CUDA, where present.
         progress: Whether to show progress bars, if stderr is a terminal.
+        checkpoint, checkpoint_seconds: As for ``classify``.
+        distributed: Train with DDP on the ranks of the default process group, which share each batch. All of
+            them make this call with the same arguments, and rank 0 writes the files.
         settings: Replacements for the recipe, named as the flags of ``tgx operator train``: ``rank``, ...
 
     Raises:
@@ -102,14 +110,17 @@ def train_operator(
         _check_scattered(given, boundary)
     check_seed(seed)
     device = choose_device(device)
-    outputs.check_outputs(
-        [out, plot], [os.path.expanduser(data)] if isinstance(data, str | os.PathLike) else []
-    )
+    check_interval(checkpoint, checkpoint_seconds)
+    ranks = Ranks(distributed)
+    progress = progress and ranks.leads
+    sources = [os.path.expanduser(data)] if isinstance(data, str | os.PathLike) else []
+    outputs.check_outputs([out, plot, checkpoint], sources, ranks)
     outputs.check_figure(plot)
 
     if problem is not None:
         count = samples or SAMPLES[problem[-2:]]
-        data = PROBLEMS[problem](count, seed=seed, root=root, device=device, progress=progress)
+        with ranks.leader_first():
+            data = PROBLEMS[problem](count, seed=seed, root=root, device=device, progress=progress)
     assert data is not None
     pairs = read_pairs(data, dim)
     if points is not None:
@@ -121,6 +132,15 @@ def train_operator(
     if pos is not None:
         _check_scattered(given, boundary)
     normalization = fit_normalization(x[train], y[train], chosen.normalize)
+    job: dict[str, Any] = {
+        "problem": problem,
+        "minutes": minutes,
+        "steps": steps,
+        "boundary": boundary or "periodic",
+    }
+    job |= {"points": points, "seed": seed, "shape": list(x.shape), **vars(chosen)}
+    job["data"] = None if problem or not checkpoint else fingerprint([x, y, pos])
+    record = Checkpoint(checkpoint, checkpoint_seconds, job, ranks)
 
     with seeded(seed, 0, device):
         model = _build(pairs, chosen, boundary or "periodic").to(device)
@@ -133,6 +153,7 @@ def train_operator(
             steps=steps or math.inf,
             periodic=boundary != "zero",
             progress=progress,
+            checkpoint=record,
         )
     model.set_normalization(*(value.to(device) for value in normalization))
     prediction = apply_in_chunks(model, x[test])
@@ -140,9 +161,9 @@ def train_operator(
     if not errors.isfinite().all():
         raise FloatingPointError("the trained model's output on the test samples is not finite")
     model.cpu().channel_axis = channel_axis
-    if out is not None:
+    if out is not None and ranks.leads:
         models.save(model, out)
-    if plot is not None:
+    if plot is not None and ranks.leads:
         typical = int(errors.argsort()[len(errors) // 2])
         title = f"The median test sample: relative error {errors[typical]:.2e}"
         outputs.write_fields(plot, prediction[typical], y[test[typical]], pos, title)

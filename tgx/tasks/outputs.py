@@ -13,13 +13,22 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx._atomic import StrPath, check_writable, write_atomically
+from tgx.distributed.ranks import ALONE, Ranks
 from tgx.models.monet import MoNet
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 
 
-def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath] = ()) -> None:
+def check_outputs(
+    outputs: Iterable[StrPath | None], inputs: Iterable[StrPath] = (), ranks: Ranks = ALONE
+) -> None:
     """Refuse, before any work is done, an output that cannot be written or would replace another file."""
+    with ranks.failing_together():
+        if ranks.leads:  # the others write nothing, and may not see these folders
+            _check_outputs(outputs, inputs)
+
+
+def _check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath]) -> None:
     sources = [path for path in inputs if os.path.exists(path)]
     taken = set()
     for path in (path for path in outputs if path is not None):

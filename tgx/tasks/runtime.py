@@ -33,8 +33,29 @@ def seeded(seed: int, run: int, device: torch.device) -> Iterator[None]:
     """Give a run a random stream of its own, and put back the caller's afterwards."""
     state = int(np.random.SeedSequence([seed, run]).generate_state(1)[0])
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(state)
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(state)
+        _seed(state, device)
         yield
+
+
+def part_streams(rank: int, count: int, device: torch.device) -> None:
+    """Ranks start from one stream, for equal weights. After this each draws numbers of its own."""
+    if count > 1:
+        _seed(int(torch.randint(2**32, (count,))[rank]), device)
+
+
+def random_state(device: torch.device) -> dict[str, torch.Tensor]:
+    on_gpu = {"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}
+    return {"cpu": torch.get_rng_state(), **on_gpu}
+
+
+def restore_random_state(state: dict[str, torch.Tensor], device: torch.device) -> None:
+    torch.set_rng_state(state["cpu"])
+    if device.type == "cuda" and "cuda" in state:
+        torch.cuda.set_rng_state(state["cuda"], device)
+
+
+def _seed(state: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(state)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(state)

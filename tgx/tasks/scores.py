@@ -1,6 +1,8 @@
 """Scores from 0 to 1, and their uncertainty."""
 
 from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
@@ -25,3 +27,15 @@ def ci95(scores: Sequence[float]) -> float:
     """The distance from the mean to the farther end of its 95% bootstrap interval."""
     means = np.random.default_rng(0).choice(scores, (10_000, len(scores))).mean(1)
     return float(np.abs(np.percentile(means, [2.5, 97.5]) - np.mean(scores)).max())
+
+
+def summarize(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The means and intervals of the runs' scores. One that some run lacks is None."""
+    lists = {name: [run[name] for run in runs] for name in runs[0]}
+    means = {name: None if None in values else fmean(values) for name, values in lists.items()}
+    area_ci95 = None if means["roc_auc"] is None else ci95(lists["roc_auc"])
+    return means | {
+        "ci95": ci95(lists["accuracy"]),
+        "roc_auc_ci95": area_ci95,
+        "accuracies": lists["accuracy"],
+    }

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 Split = Literal["public", "fixed", "dense", "random"]
+Partition = Literal["metis", "ranges"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,8 @@ class Settings:
     """Most epochs in a run."""
     patience: int | None = None
     """Stop when the validation loss exceeds its mean over this many epochs; 0 never stops early."""
+    batch_size: int | None = None
+    """Nodes in a step, with precomputed terms."""
     normalize: Literal["rows", "standard", "none"] | None = None
     """Feature scaling: rows to an absolute sum of 1, or columns to mean 0 and variance 1."""
     directed: bool = False
@@ -63,7 +66,7 @@ class Settings:
 
 
 _RANGES = {
-    **dict.fromkeys(["hidden_channels", "kernel_size"], (1, 2**60)),
+    **dict.fromkeys(["hidden_channels", "kernel_size", "batch_size"], (1, 2**60)),
     "dim": (1, 1000),
     "epochs": (1, math.inf),
     **dict.fromkeys(["K", "patience"], (0, math.inf)),
@@ -96,6 +99,9 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "gcn": {"hidden_channels": 64, **_SHARED},
 }
 
+# These replace a model's own when its filter goes before an MLP. The patience then follows the batches.
+_DECOUPLED = {"hidden_channels": 64, "batch_size": 1024, "lr": 0.01, "filter_lr": 0.01, "patience": None}
+
 # By model, and then by "data set" or, over that, "data set/split". The accuracy benchmark's search writes it.
 PRESETS = Path(__file__).with_name("presets.json")
 _WORD_COUNTS = (
@@ -112,15 +118,27 @@ _WORD_COUNTS = (
 )
 
 
-def resolve(model: str, dataset: str, split: str, settings: Settings) -> dict[str, Any]:
+def resolve(
+    model: str, dataset: str, split: str, settings: Settings, precompute: bool = False
+) -> dict[str, Any]:
     """All of a model's settings: the given ones, over the data set's preset, over the defaults."""
     if model not in DEFAULTS:
         raise ValueError(f"unknown model {model!r}: choose from {', '.join(DEFAULTS)}")
     settings.check()
-    if unused := sorted(settings.given().keys() - DEFAULTS[model].keys()):
-        raise ValueError(f"the model {model} has no setting {unused[0]}")
+    defaults = _decoupled_defaults(model) if precompute else DEFAULTS[model]
+    if settings.batch_size is not None and not precompute:
+        raise ValueError("batch_size needs precompute: without it, every step takes the whole graph")
+    if unused := sorted(settings.given().keys() - defaults.keys()):
+        raise ValueError(f"the model {model} has no setting {unused[0]}{' with precompute' * precompute}")
     dataset = dataset.lower()
     scaling = {"normalize": "rows"} if dataset in _WORD_COUNTS else {}
-    presets = json.loads(PRESETS.read_text()).get(model, {})
+    presets = {} if precompute else json.loads(PRESETS.read_text()).get(model, {})
     preset = presets.get(dataset, {}) | presets.get(f"{dataset}/{split}", {})
-    return DEFAULTS[model] | scaling | preset | settings.given()
+    return defaults | scaling | preset | settings.given()
+
+
+def _decoupled_defaults(model: str) -> dict[str, Any]:
+    filtering = [name for name, defaults in DEFAULTS.items() if "filter_lr" in defaults]
+    if model not in filtering:
+        raise ValueError(f"precompute needs a model with one filter ({', '.join(filtering)}), not {model}")
+    return {name: value for name, value in DEFAULTS[model].items() if name != "filter_dropout"} | _DECOUPLED

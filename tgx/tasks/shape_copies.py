@@ -16,6 +16,7 @@ import torch
 from torch_geometric.data import Data
 
 from tgx._atomic import write_atomically
+from tgx.distributed.ranks import ALONE, Ranks
 from tgx.mesh.normal_form import normal_form
 from tgx.mesh.resampling import Resampled, to_resolution
 from tgx.mesh.variants import decimated, evenly_remeshed, warped
@@ -36,33 +37,44 @@ class Copy(NamedTuple):
 
 
 def make_copies(
-    model: ShapeMatcher, shapes: list[Data], augment: bool, seed: int, cache: Path | None
+    model: ShapeMatcher,
+    shapes: list[Data],
+    augment: bool,
+    seed: int,
+    cache: Path | None,
+    ranks: Ranks = ALONE,
 ) -> Iterator[Copy]:
-    """One copy of each shape; with ``augment``, round after round of them, warped and remeshed."""
+    """One copy of each shape; with ``augment``, round after round of them, warped and remeshed.
+
+    Ranks take the copies in turn. All read the cache, and rank 0 alone adds to it.
+    """
     order = np.random.default_rng(seed).permutation(len(shapes)).tolist()
     template_points = model.template_points.cpu()
     form = lru_cache(128)(lambda index: normal_form(shapes[index], model.sizes["pieces"]))
     digest = lru_cache(None)(lambda index: _digest(shapes[index], model))
-    for turn in count() if augment else range(1):
-        for place, index in enumerate(order):
-            remesher = REMESHERS[(turn + place) % len(REMESHERS)] if augment else None
-            warp = augment and (remesher is not None or turn >= len(REMESHERS) // 2)
-            recipe = f"{seed}-{turn}-{remesher.__name__ if remesher else 'kept'}-{int(warp)}"
-            file = None if cache is None else cache / f"{digest(index)}-{recipe}.safetensors"
-            inputs = None if file is None else _read(file)
-            if inputs is None:
-                rng = np.random.default_rng([seed, turn, int(digest(index), 16)])
-                points = torch.from_numpy(rng.permutation(len(template_points))[:MOST_POINTS])
-                surface: Resampled = form(index).select(shapes[index].point_index[points])
-                surface = warped(surface, rng) if warp else surface
-                if remesher is not None:
-                    surface = remesher(surface, model.resolution, rng)
-                else:
-                    surface = to_resolution(surface, model.resolution)
-                inputs = _compact(model._inputs(surface) | {"labels": template_points[points]})
-                if file is not None and not _write(file, inputs):
-                    cache = None
-            yield Copy(inputs, remesher is not None)
+    for number in count(ranks.rank, ranks.count):
+        turn, place = divmod(number, len(order))
+        if turn and not augment and number >= ranks.count:  # with more ranks than shapes, some repeat one
+            return
+        index = order[place]
+        remesher = REMESHERS[(turn + place) % len(REMESHERS)] if augment else None
+        warp = augment and (remesher is not None or turn >= len(REMESHERS) // 2)
+        recipe = f"{seed}-{turn}-{remesher.__name__ if remesher else 'kept'}-{int(warp)}"
+        file = None if cache is None else cache / f"{digest(index)}-{recipe}.safetensors"
+        inputs = None if file is None else _read(file)
+        if inputs is None:
+            rng = np.random.default_rng([seed, turn, int(digest(index), 16)])
+            points = torch.from_numpy(rng.permutation(len(template_points))[:MOST_POINTS])
+            surface: Resampled = form(index).select(shapes[index].point_index[points])
+            surface = warped(surface, rng) if warp else surface
+            if remesher is not None:
+                surface = remesher(surface, model.resolution, rng)
+            else:
+                surface = to_resolution(surface, model.resolution)
+            inputs = _compact(model._inputs(surface) | {"labels": template_points[points]})
+            if file is not None and ranks.leads and not _write(file, inputs):
+                cache = None
+        yield Copy(inputs, remesher is not None)
 
 
 def _digest(shape: Data, model: ShapeMatcher) -> str:

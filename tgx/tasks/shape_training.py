@@ -3,29 +3,28 @@
 import math
 import warnings
 from collections.abc import Iterator
-from itertools import count, islice
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
-from torch.nn.functional import cross_entropy
 from torch_geometric.data import Data
 from tqdm import tqdm
 
 from tgx.models.shape_inputs import Inputs
 from tgx.models.shape_matcher import ShapeMatcher
+from tgx.tasks.checkpoints import Checkpoint
+from tgx.tasks.runtime import part_streams, random_state, restore_random_state
 from tgx.tasks.shape_copies import Copy, make_copies
-from tgx.tasks.soap import Soap
+from tgx.tasks.shape_steps import ShapeStep
 
 PREPARING = 0.25  # of the time; twice that if some shape has no copy yet
 MOST_COPIES = 2000  # unless there are more shapes
 STEPS_PER_COPY = 8
 REMESHED = 0.6  # of the steps
-CLASSES = 2048  # that a step tells apart
 WARM_UP = 0.03
-DECAY = 0.05
 RATES = {"diffusion": 1.2e-2, "paper": 3e-3, "extrinsic": 3e-3}
 
 
@@ -47,44 +46,83 @@ def fit_shapes(
     seed: int,
     cache: Path | None,
     progress: bool,
+    checkpoint: Checkpoint,
 ) -> Fit:
-    """Prepare copies and train on them until ``seconds`` or ``steps`` run out. The time covers both."""
-    start = perf_counter()
+    """Prepare copies and train on them until ``seconds`` or ``steps`` run out. The time covers both.
+
+    A resumed run makes the same copies again, off the clock. The ranks are those of ``checkpoint``.
+    """
+    start, ranks, state = perf_counter(), checkpoint.ranks, checkpoint.restored
+    device = model.template_face.device
     style = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
     with tqdm(
         desc="preparing", total=1, bar_format=style, leave=False, disable=None if progress else True
     ) as bar:
-        wanted = max(len(shapes), int(min(MOST_COPIES, min(steps, 1e9) // STEPS_PER_COPY)) * augment)
-        copies: list[Copy] = []
-        for copy in islice(make_copies(model, shapes, augment, seed, cache), wanted):
-            copies.append(copy)
-            spent = (perf_counter() - start) / seconds
-            bar.set_postfix_str(f"{len(copies)} copies", refresh=False)
-            bar.update(min(max(spent, PREPARING * len(copies) / wanted), 1) - bar.n)
-            if spent > PREPARING * (1 if len(copies) >= len(shapes) else 2):
-                break
-        if len(copies) < len(shapes):
-            warnings.warn(
-                f"there was time to prepare only {len(copies)} of {len(shapes)} shapes", stacklevel=1
-            )
+        source = make_copies(model, shapes, augment, seed, cache, ranks)
+        if state:
+            at = _Position(**state["position"])
+            copies = [] if at.is_over else _prepare(source, 0, at.copies[ranks.rank], math.inf, bar)
+        else:
+            wanted = max(len(shapes), int(min(MOST_COPIES, min(steps, 1e9) // STEPS_PER_COPY)) * augment)
+            least, most = (math.ceil(total / ranks.count) for total in (len(shapes), wanted))
+            copies = _prepare(source, least, most, seconds, bar)
+            at = _Position(ranks.gather(len(copies)), ranks.leaders(perf_counter() - start, device))
+        if (total := sum(at.copies)) < len(shapes):
+            warnings.warn(f"there was time to prepare only {total} of {len(shapes)} shapes", stacklevel=1)
 
         bar.set_description_str("training")
-        step = _Step(model.train(), RATES[model.design] if lr is None else lr)
-        shown, begun = bar.n, perf_counter()
-        left, elapsed = max(seconds - (begun - start), 1e-9), 0.0
-        for done, inputs in zip(count(1), _draws(copies)):
-            spent = min(max(elapsed / left, (done - 0.5) / steps), 1)
-            loss = step(model._moved(inputs), min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP)))
+        step = ShapeStep(model.train(), RATES[model.design] if lr is None else lr, ranks)
+        part_streams(ranks.rank, ranks.count, device)
+        if state:
+            step.load_state_dict(state)
+            restore_random_state(state["random"][ranks.rank], device)
+        shown, begun, draws = bar.n, perf_counter() - at.elapsed, _draws(copies)
+        left = max(seconds - at.preparing, 1e-9)
+        while not at.is_over:
+            at.done += 1
+            spent, inputs = min(max(at.elapsed / left, (at.done - 0.5) / steps), 1), model._moved(next(draws))
+            loss = step(inputs, min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP)))
             bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
             bar.update(shown + (1 - shown) * spent - bar.n)
-            before, elapsed = elapsed, perf_counter() - begun
-            if done >= steps or elapsed + (elapsed - before) >= left:
-                break
-    model.zero_grad()
-    with torch.no_grad():
-        if not model.eval()(model._moved(inputs), torch.arange(1, device=step.device)).isfinite().all():
-            raise FloatingPointError("training diverged in its last step. Lower the learning rate")
-    return Fit(done, len(copies), perf_counter() - start)
+            before, at.elapsed = at.elapsed, ranks.leaders(perf_counter() - begun, device)
+            at.is_over = at.done >= steps or at.elapsed + (at.elapsed - before) >= left
+            if at.is_over:
+                _check_last_step(model, inputs)
+            if at.is_over or checkpoint.is_due(device):
+                checkpoint.save(
+                    step.state_dict() | {"position": vars(at), "random": ranks.gather(random_state(device))}
+                )
+    model.eval().zero_grad()
+    return Fit(at.done, total, at.preparing + at.elapsed)
+
+
+@dataclass
+class _Position:
+    """Each rank's number of copies and the seconds that they took, then the steps and seconds of training."""
+
+    copies: list[int]
+    preparing: float
+    done: int = 0
+    elapsed: float = 0.0
+    is_over: bool = False
+
+
+def _prepare(source: Iterator[Copy], shapes: int, wanted: int, seconds: float, bar: tqdm) -> list[Copy]:
+    start, copies = perf_counter(), []
+    for copy in islice(source, wanted):
+        copies.append(copy)
+        spent = (perf_counter() - start) / seconds
+        bar.set_postfix_str(f"{len(copies)} copies", refresh=False)
+        bar.update(min(max(spent, PREPARING * len(copies) / wanted), 1) - bar.n)
+        if spent > PREPARING * (1 if len(copies) >= shapes else 2):
+            break
+    return copies
+
+
+@torch.no_grad()
+def _check_last_step(model: ShapeMatcher, inputs: Inputs) -> None:
+    if not model.eval()(inputs, torch.arange(1, device=model.template_face.device)).isfinite().all():
+        raise FloatingPointError("training diverged in its last step. Lower the learning rate")
 
 
 def _draws(copies: list[Copy]) -> Iterator[Inputs]:
@@ -92,48 +130,3 @@ def _draws(copies: list[Copy]) -> Iterator[Inputs]:
     while True:
         pool = remeshed if torch.rand(()) < REMESHED else kept
         yield pool[int(torch.randint(len(pool), ()))].inputs
-
-
-class _Step:
-    """The diffusion design takes SOAP and a falling rate; the published ones keep their constant Adam."""
-
-    def __init__(self, model: ShapeMatcher, lr: float) -> None:
-        self.model, self.lr, self.tuned = model, lr, model.design == "diffusion"
-        self.device = model.template_face.device
-        self.optimizers: list[torch.optim.Optimizer]
-        if self.tuned:
-            classes = torch.optim.AdamW(model.classes.parameters(), lr, weight_decay=DECAY, fused=True)
-            self.optimizers = [Soap(model.network, lr), classes]
-            named = model.network.named_parameters()
-            self.decayed = [p for name, p in named if p.dim() > 1 and name.endswith((".weight", ".g"))]
-        else:
-            self.optimizers = [torch.optim.Adam(model.parameters(), lr, weight_decay=5e-5, fused=True)]
-
-    def __call__(self, inputs: Inputs, schedule: float) -> float:
-        labels = inputs["labels"]
-        rows = torch.randperm(len(labels), device=labels.device)[: CLASSES // 4 if self.tuned else CLASSES]
-        classes, target = _sample_classes(labels[rows], self.model.classes.out_features)
-        self.model.zero_grad()
-        logits = self.model(inputs, rows, classes)
-        loss = cross_entropy(logits, target)
-        if not math.isfinite(value := loss.item()):
-            raise FloatingPointError(f"training diverged: the loss is {value}. Lower the learning rate")
-        loss.backward()
-        rate = self.lr * schedule if self.tuned else self.lr
-        for optimizer in self.optimizers:
-            optimizer.param_groups[0]["lr"] = rate
-            optimizer.step()
-        if self.tuned:
-            with torch.no_grad():
-                for parameter in self.decayed:
-                    parameter.mul_(1 - rate * DECAY)
-        return value
-
-
-def _sample_classes(labels: Tensor, vertices: int) -> tuple[Tensor | None, Tensor]:
-    """The labels and random other vertices, and each label's place among them. None stands for all."""
-    if vertices <= CLASSES:
-        return None, labels
-    others = torch.randint(vertices, (CLASSES - len(labels),), device=labels.device)
-    classes, places = torch.cat([labels, others]).unique(return_inverse=True)
-    return classes, places[: len(labels)]

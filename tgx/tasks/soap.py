@@ -1,5 +1,7 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbases of each weight matrix's gradient covariances."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import Module
@@ -27,6 +29,22 @@ class Soap(torch.optim.Optimizer):
         parts = buffers.split([stack.numel() for stack in stacks], 1)
         self.stacks = [_Stack(*part.unflatten(1, s.shape)) for part, s in zip(parts, stacks, strict=True)]
         self.steps = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        stacks = [[list(stack.covariance.values()), list(stack.basis.values())] for stack in self.stacks]
+        return {
+            "state": {0: {"steps": self.steps, "mean": self.mean, "square": self.square, "stacks": stacks}}
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        state = state_dict["state"][0]
+        self.steps = state["steps"]
+        self.mean.copy_(state["mean"])
+        self.square.copy_(state["square"])
+        for stack, (covariances, bases) in zip(self.stacks, state["stacks"], strict=True):
+            for axis, covariance, basis in zip(stack.basis, covariances, bases, strict=True):
+                stack.covariance[axis].copy_(covariance)
+                stack.basis[axis].copy_(basis)
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -84,7 +102,8 @@ class _Stack:
         turns = {axis: self.basis[axis].mT @ basis for axis, basis in bases.items()}
         self.mean.copy_(_change(self.mean, turns))
         self.square.copy_(_change(self.square, {axis: turn.square() for axis, turn in turns.items()}))
-        self.basis = bases
+        for axis, basis in bases.items():
+            self.basis[axis].copy_(basis)  # in one layout, so that a resumed run rounds the same way
 
 
 def _change(matrices: Tensor, bases: dict[int, Tensor]) -> Tensor:

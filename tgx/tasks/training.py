@@ -1,59 +1,57 @@
-"""One run of full-graph training, by BernNet's protocol."""
+"""One run of a node classifier's training, by BernNet's protocol."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tgx.models.classifier import NodeClassifier
+from tgx.tasks.checkpoints import moments_of, restore_moments
+from tgx.tasks.node_feeds import Feed
 
 
-class Fit(NamedTuple):
-    """The epoch with the lowest validation loss."""
+class Run:
+    """Trains on the nodes ``train``, an epoch at a time, and keeps the weights that did best on ``val``."""
 
-    loss: float
-    logits: Tensor
-    state: dict[str, Tensor]
+    def __init__(
+        self, model: NodeClassifier, feed: Feed, train: Tensor, val: Tensor, settings: dict[str, Any]
+    ) -> None:
+        self.model, self.feed, self.train, self.val, self.settings = model, feed, train, val, settings
+        self.optimizer = make_optimizer(model, settings)
+        self.weights = model.state_dict()  # shares memory with the model
+        self.losses: list[float] = []
+        self.best: dict[str, Any] = {"loss": math.inf}
 
+    @property
+    def is_over(self) -> bool:
+        return len(self.losses) >= self.settings["epochs"] or should_stop(
+            self.losses, self.settings["patience"]
+        )
 
-@torch.enable_grad()
-def fit(
-    model: NodeClassifier,
-    inputs: tuple[Any, Any],
-    y: Tensor,
-    train: Tensor,
-    val: Tensor,
-    settings: dict[str, Any],
-    on_epoch: Callable[[], object],
-) -> Fit:
-    """Train on the node indices ``train``, and leave the model at its best epoch, in evaluation mode."""
-    optimizer = make_optimizer(model, settings)
-    state = model.state_dict()  # shares memory with the model
-    train_y, val_y = y[train], y[val]
-    best = Fit(math.inf, torch.empty(0), {})
-    losses: list[float] = []
-    while len(losses) < settings["epochs"] and not should_stop(losses, settings["patience"]):
-        optimizer.zero_grad()
-        F.cross_entropy(model.train().logits(*inputs).index_select(0, train), train_y).backward()
-        optimizer.step()
+    def epoch(self) -> None:
+        with torch.enable_grad():
+            for _ in self.feed.gradients(self.model.train(), self.train):
+                self.optimizer.step()
+                self.optimizer.zero_grad()
         with torch.no_grad():
-            logits = model.eval().logits(*inputs)
-            loss = F.cross_entropy(logits.index_select(0, val), val_y).item()
-        losses.append(loss)
+            self.losses.append(loss := self.feed.loss(self.model.eval(), self.val))
         if not math.isfinite(loss):
             raise FloatingPointError(
-                f"training diverged: the validation loss is {loss} at epoch {len(losses)}. "
+                f"training diverged: the validation loss is {loss} at epoch {len(self.losses)}. "
                 "Lower the learning rates, or normalize the features"
             )
-        if loss < best.loss:
-            best = Fit(loss, logits, {key: value.clone() for key, value in state.items()})
-        on_epoch()
-    optimizer.zero_grad()
-    model.load_state_dict(best.state)
-    return best
+        if loss < self.best["loss"]:
+            self.best = {"loss": loss, "weights": {key: value.clone() for key, value in self.weights.items()}}
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = moments_of(self.optimizer)
+        return {"weights": self.weights, "optimizer": moments, "losses": self.losses, "best": self.best}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["weights"])
+        restore_moments(self.optimizer, state["optimizer"])
+        self.losses, self.best = state["losses"], state["best"]
 
 
 def make_optimizer(model: NodeClassifier, settings: dict[str, Any]) -> torch.optim.Adam:

@@ -1,0 +1,121 @@
+"""The file that a stopped job goes on from: safetensors, with the rest of the state as JSON beside them."""
+
+import json
+import math
+import os
+import zlib
+from collections.abc import Iterable
+from time import perf_counter
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from tgx._atomic import StrPath, write_atomically
+from tgx.distributed.ranks import ALONE, Ranks
+from tgx.models.files import checksum
+
+FORMAT, FORMAT_VERSION = "tgx-checkpoint", 1
+SECONDS = 30.0
+
+
+class Checkpoint:
+    """Only rank 0 touches the file. Without a path, nothing is restored and nothing is ever due.
+
+    ``job`` holds whatever decides the result. A file that another job wrote is refused, and left as it is.
+    """
+
+    def __init__(
+        self,
+        path: StrPath | None = None,
+        seconds: float | None = None,
+        job: dict[str, Any] | None = None,
+        ranks: Ranks = ALONE,
+    ) -> None:
+        self.path, self.ranks, self.job = path, ranks, job or {}
+        self.seconds = SECONDS if seconds is None else seconds
+        state = None
+        with ranks.failing_together():
+            if path is not None and ranks.leads and os.path.exists(path):
+                state = _read(path, self.job)
+        self.restored: Any = ranks.gather(state)[0]
+        self._written = perf_counter()
+
+    def is_due(self, device: torch.device) -> bool:
+        if self.path is None:
+            return False
+        return self.ranks.leaders(perf_counter() - self._written, device) >= self.seconds
+
+    def save(self, state: Any) -> None:
+        """``state`` is made of tensors and of what JSON holds."""
+        if self.path is not None and self.ranks.leads:
+            tensors: dict[str, Tensor] = {}
+            text = json.dumps(
+                {"job": self.job, "state": state}, default=lambda value: _set_aside(value, tensors)
+            )
+            metadata = {"format": FORMAT, "format_version": str(FORMAT_VERSION), "contents": text}
+            write_atomically(
+                self.path, safetensors.torch.save(tensors, metadata | {"crc32": checksum(text, tensors)})
+            )
+        self._written = perf_counter()
+
+
+def check_interval(path: StrPath | None, seconds: float | None) -> None:
+    if seconds is not None and path is None:
+        raise ValueError("checkpoint_seconds needs a checkpoint file")
+    if seconds is not None and not 0 <= seconds < math.inf:
+        raise ValueError(f"checkpoint_seconds must be finite and at least 0, not {seconds}")
+
+
+def fingerprint(tensors: Iterable[Tensor | None]) -> str:
+    """Tells one job's data from another's."""
+    crc = 0
+    for tensor in (tensor.detach().cpu() for tensor in tensors if tensor is not None):
+        entries = None if tensor.layout == torch.strided else tensor.to_sparse_coo().coalesce()
+        for part in [tensor] if entries is None else [entries.indices(), entries.values()]:
+            crc = zlib.crc32(part.contiguous().flatten().view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
+
+
+def moments_of(optimizer: torch.optim.Optimizer) -> dict[Any, Any]:
+    """An optimiser's state without its settings, which the job brings itself."""
+    return optimizer.state_dict()["state"]
+
+
+def restore_moments(optimizer: torch.optim.Optimizer, moments: dict[Any, Any]) -> None:
+    numbered = {int(number): state for number, state in moments.items()}  # JSON's keys are text
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": numbered})
+
+
+def _set_aside(value: Any, tensors: dict[str, Tensor]) -> Any:
+    if not isinstance(value, Tensor):
+        return value.item()  # a NumPy number among the settings
+    tensors[key := str(len(tensors))] = value.detach().to("cpu", copy=True).contiguous()
+    return {"$tensor": key}
+
+
+def _read(path: StrPath, job: dict[str, Any]) -> Any:
+    advice = "name another file, or delete this one to start again"
+    open(path, "rb").close()  # safetensors' own errors leave out the path
+    try:
+        with safe_open(path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != FORMAT:
+                raise ValueError(f"{path} is not a tgx checkpoint: {advice}")
+            tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
+        raise ValueError(f"{path} is damaged or is not a tgx checkpoint ({error}): {advice}") from None
+    if (version := metadata.get("format_version", "")[:20]) != str(FORMAT_VERSION):
+        raise ValueError(f"{path} has format version {version}, not {FORMAT_VERSION}: upgrade tgx")
+    if checksum(text := metadata.get("contents", ""), tensors) != metadata.get("crc32"):
+        raise ValueError(f"{path} is damaged, as its checksum does not match: {advice}")
+    contents = json.loads(
+        text, object_hook=lambda each: tensors[each["$tensor"]] if "$tensor" in each else each
+    )
+    for name, value in contents["job"].items():
+        if job.get(name) != value:
+            found = "other data" if name == "data" else f"{name} = {value}, not {job.get(name)}"
+            raise ValueError(f"{path} is the checkpoint of a job with {found}: {advice}")
+    return contents["state"]

@@ -1,0 +1,78 @@
+"""A classifier's runs on one split after another, which can stop after any epoch and go on."""
+
+from collections.abc import Callable
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from tgx.models.classifier import NodeClassifier
+from tgx.tasks import scores
+from tgx.tasks.checkpoints import Checkpoint
+from tgx.tasks.node_feeds import Feed
+from tgx.tasks.runtime import part_streams, random_state, restore_random_state, seeded
+from tgx.tasks.training import Run
+
+
+class Outcome(NamedTuple):
+    """Each run's scores, and the model with the lowest validation loss, with its logits."""
+
+    scores: list[dict[str, Any]]
+    model: NodeClassifier
+    logits: Tensor
+
+
+def train_runs(
+    build: Callable[[], NodeClassifier],
+    feed: Feed,
+    splits: list[list[Tensor]],
+    settings: dict[str, Any],
+    seed: int,
+    checkpoint: Checkpoint,
+    bar: tqdm,
+    title: str,
+) -> Outcome:
+    """``splits`` holds each run's training, validation and test nodes."""
+    device, y, ranks = feed.y.device, feed.y.cpu(), checkpoint.ranks
+    state = checkpoint.restored or {"scores": [], "best": None}
+    for number, (train, val, test) in list(enumerate(splits))[len(state["scores"]) :]:
+        bar.set_description(f"{title} run {number + 1}/{len(splits)}".strip(), refresh=False)
+        bar.reset()
+        with seeded(seed, number, device):
+            run = Run(build(), feed, train.to(device), val.to(device), settings)
+            part_streams(ranks.rank, ranks.count, device)
+            if "run" in state:
+                run.load_state_dict(state.pop("run"))
+                restore_random_state(state.pop("random")[ranks.rank], device)
+                bar.update(len(run.losses))
+            while not run.is_over:
+                run.epoch()
+                bar.update()
+                if checkpoint.is_due(device):
+                    checkpoint.save(
+                        state | {"run": run.state_dict(), "random": ranks.gather(random_state(device))}
+                    )
+        logits = _logits(run.model, run.best["weights"], feed)
+        state["scores"].append(_score(logits, y, test, "") | _score(logits, y, val, "val_"))
+        if state["best"] is None or run.best["loss"] < state["best"]["loss"]:
+            state["best"] = run.best
+        bar.set_postfix_str(
+            f"accuracy {fmean(each['accuracy'] for each in state['scores']):.1%}", refresh=False
+        )
+        checkpoint.save(state)
+    with seeded(seed, 0, device):
+        model = build()
+    return Outcome(state["scores"], model, _logits(model, state["best"]["weights"], feed))
+
+
+@torch.no_grad()
+def _logits(model: NodeClassifier, weights: dict[str, Tensor], feed: Feed) -> Tensor:
+    model.load_state_dict(weights)
+    return feed.logits(model.eval())
+
+
+def _score(logits: Tensor, y: Tensor, nodes: Tensor, prefix: str) -> dict[str, Any]:
+    pair = logits[nodes], y[nodes]
+    return {f"{prefix}accuracy": scores.accuracy(*pair), f"{prefix}roc_auc": scores.roc_auc(*pair)}
