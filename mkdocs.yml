@@ -84,6 +84,7 @@ plugins:
             show_root_heading: true
             show_if_no_docstring: true
             show_bases: false
+            show_labels: false
             show_source: false
             separate_signature: true
             line_length: 100

@@ -62,6 +62,10 @@ def test_the_reference_has_every_public_name_and_no_other(site):
     assert [name for name in public if not pkgutil.resolve_name(":".join(name.rsplit(".", 1))).__doc__] == []
 
 
+def test_a_dataclass_shows_its_arguments(site):
+    assert "Coarsening(cluster," in re.sub(r"<.*?>|\s", "", texts(site, "api/graph.html"))
+
+
 def test_doctests_are_shown_as_code(site):
     html = texts(site, "api/*.html")
     assert "&gt;&gt;&gt;" in html

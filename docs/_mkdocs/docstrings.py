@@ -5,19 +5,22 @@ import re
 import griffe
 
 DOCTEST = re.compile(r"^( *)>>> .*(\n *\S.*)*", re.MULTILINE)
-INTERNAL = {"plans"}  # methods that only other modules of tgx call
+SHARED_LINE = re.compile(r"(?<=^    )\w+(, \w+)+:", re.MULTILINE)
+INTERNAL = re.compile(r"_.*|plans")  # `plans` is for tgx's other modules
 
 
 class PlainDocstrings(griffe.Extension):
     def on_instance(self, *, obj, **_):
         if obj.docstring:
             text = obj.docstring.value.replace(":func:`", "`")
+            # After a plain space, the next name would be read as a type.
+            text = SHARED_LINE.sub(lambda names: names[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
             obj.docstring.value = DOCTEST.sub(r"\1```pycon\n\g<0>\n\1```", text)
 
-    def on_class_members(self, *, cls, **_):
+    def on_class(self, *, cls, **_):
         """Keep what is documented, and the signatures. A bare override then shows its base's docstring."""
         for name, member in list(cls.members.items()):
-            if name in INTERNAL or not (member.docstring or name in ("__init__", "forward")):
+            if name not in ("__init__", "forward") and (INTERNAL.fullmatch(name) or not member.docstring):
                 del cls.members[name]
 
     def on_package(self, *, pkg, **_):
