@@ -1,5 +1,6 @@
 """Graph structure, prepared once for the kernels."""
 
+from tgx.graph import exporting  # noqa: F401  (it registers the prepared graphs with torch)
 from tgx.graph.box_tree import BoxTree
 from tgx.graph.clusters import cluster_tree
 from tgx.graph.coarsening import Coarsening, coarsen

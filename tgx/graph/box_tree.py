@@ -38,6 +38,14 @@ class BoxTree(Data):
         """``"periodic"`` or ``"zero"`` for a grid, and None for a cluster tree."""
         return self.arguments.get("boundary")
 
+    def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
+        """In a batch, PyG would shift the leaves' numbers by the number of boxes."""
+        if key == "near_index":
+            return len(self.leaf_points)
+        if key == "pool_index":
+            return value.new_tensor([[len(self.leaf_points)], [self.num_nodes]])
+        return super().__inc__(key, value, *args, **kwargs)
+
 
 def assemble(parents: list[Tensor], leaf_points: Tensor, point_slot: Tensor, **attributes: Any) -> BoxTree:
     """Number the levels' boxes as one graph. ``parents`` counts within levels, and is -1 on the first."""

@@ -1,4 +1,6 @@
+from collections.abc import Sequence
 from copy import copy
+from itertools import accumulate
 from numbers import Integral
 
 import numpy as np
@@ -90,6 +92,36 @@ class Eigenbasis:
             self._blocks: Blocks | None = cut_into_blocks(self._graph)
         self._graphs_without_whole_modes: list[int] = [i for i, own in enumerate(modes) if not own.whole[0]]
 
+    @staticmethod
+    def concatenate(bases: Sequence["Eigenbasis"]) -> "Eigenbasis":
+        """The basis of a batch, with no new solve, from the list that a ``DataLoader`` returns."""
+        if not bases or not all(isinstance(basis, Eigenbasis) for basis in bases):
+            raise TypeError(
+                f"a batch needs an Eigenbasis for each graph, got {[type(b).__name__ for b in bases]}"
+            )
+        if len(counts := {basis.k for basis in bases}) > 1:
+            raise ValueError(f"the graphs of a batch need the same number of modes, got k={sorted(counts)}")
+        joined = copy(bases[0])
+        starts = list(accumulate((len(basis._whole) for basis in bases[:-1]), initial=0))
+        with torch.inference_mode(False):
+            joined.values = torch.cat([basis.values.view(-1, basis.k) for basis in bases])
+            for name in "vectors", "mass", "_whole":
+                setattr(joined, name, torch.cat([getattr(basis, name) for basis in bases]))
+            joined._graph = torch.cat([basis._graph + at for basis, at in zip(bases, starts, strict=True)])
+            joined._blocks = cut_into_blocks(joined._graph)
+        joined.num_nodes = len(joined.mass)
+        joined._graphs_without_whole_modes = [
+            at + i for basis, at in zip(bases, starts, strict=True) for i in basis._graphs_without_whole_modes
+        ]
+        return joined
+
+    @property
+    def pair_index(self) -> Tensor:
+        """``[2, nodes · k]``, from each node to each mode of its graph: the edges that an explainer masks."""
+        nodes, modes = (torch.arange(size, device=self.device) for size in (self.num_nodes, self.k))
+        targets = self._graph.unsqueeze(1) * self.k + modes
+        return torch.stack([nodes.repeat_interleave(self.k), targets.flatten()])
+
     @property
     def device(self) -> torch.device:
         return self.vectors.device
@@ -139,12 +171,6 @@ class Eigenbasis:
 
     def _analysis(self) -> Tensor:
         return self.vectors * self.mass.unsqueeze(1)
-
-    def _pairs(self) -> Tensor:
-        """An edge from each node to each mode of its graph, in the order of ``vectors.flatten()``."""
-        nodes, modes = (torch.arange(size, device=self.device) for size in (self.num_nodes, self.k))
-        targets = self._graph.unsqueeze(1) * self.k + modes
-        return torch.stack([nodes.repeat_interleave(self.k), targets.flatten()])
 
     def _check(self, signal: Tensor, name: str, *rows: int) -> None:
         if not isinstance(signal, Tensor):

@@ -18,8 +18,12 @@ class Blocks(NamedTuple):
 
     def pad(self, rows: Tensor) -> Tensor:
         """``[..., nodes, columns]`` → ``[..., blocks, size, columns]``."""
-        padded = rows.new_zeros(*rows.shape[:-2], len(self.graph) * self.size, rows.size(-1))
-        return padded.index_copy(-2, self.slot, rows).unflatten(-2, (len(self.graph), self.size))
+        padded = rows.new_zeros(*rows.shape[:-2], self.graph.size(0) * self.size, rows.size(-1))
+        return padded.index_copy(-2, self.slot, rows).unflatten(-2, (self.graph.size(0), self.size))
+
+
+def block_size(nodes: int, graphs: int) -> int:
+    return (nodes + graphs - 1) // graphs
 
 
 def cut_into_blocks(batch: Tensor) -> Blocks | None:
@@ -27,7 +31,7 @@ def cut_into_blocks(batch: Tensor) -> Blocks | None:
     sizes = batch.bincount()
     if len(sizes) == 1:
         return None
-    size = -(-len(batch) // len(sizes))
+    size = block_size(len(batch), len(sizes))
     counts = -(-sizes // size)
     slot = (counts.cumsum(0) - counts)[batch] * size + _place_in_graph(batch)
     return Blocks(slot, torch.repeat_interleave(counts), size, len(sizes))

@@ -35,6 +35,7 @@ class Laplacian:
     Attributes:
         num_nodes, normalization: As above; the normalisation is None with ``mass``.
         lambda_max: The float64 bounds in use, ``[graphs]``, or ``[1]`` if all graphs share one.
+            Compiled code pads the bounds that it finds for a batch to ``[nodes]``.
 
     >>> path = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
     >>> Laplacian(path, normalization=None).lambda_max.tolist()
@@ -92,7 +93,7 @@ class Laplacian:
             value = torch.cat([value * scale.index_select(0, edge_index[0]), diagonal * scale - 1])
 
         self._lacks_batch = bound is None and self.normalization is None and batch is None
-        self._order = order
+        self._order, self._has_diagonal = order, has_diagonal
         self._operator = Operator(
             Csr(rowptr, col, value.index_select(0, order)),
             Csr(rowptr_t, col_t, value.index_select(0, order_t)),
@@ -150,6 +151,8 @@ def _gershgorin_bound(diagonal: Tensor, batch: Tensor | None) -> Tensor:
     """Twice each graph's largest diagonal entry; 2 for a graph with no edges, where any bound serves."""
     if batch is None or batch.numel() == 0:
         graph, count = torch.zeros_like(diagonal, dtype=torch.int64), 1
+    elif torch.compiler.is_compiling():  # the number of graphs is in the data, so leave room for one a node
+        graph, count = batch.flatten().long(), diagonal.size(0)
     else:
         graph, count = batch.flatten().long(), int(batch.max()) + 1
         _check_batch(graph, min(count, MAX_NODES), "graphs")
