@@ -59,8 +59,15 @@ def patch_conv(
 
 def _mixing_first_is_cheaper(sources: int, targets: int, edges: int, width: int, out: int) -> bool:
     """By a margin, because the mixed features are held for all sources at once."""
+    # Both routes are right, so an exported program keeps its example's choice and refuses no other graph.
+    sources, targets, edges = _in_example(sources), _in_example(targets), _in_example(edges)
     mixing = (sources * width + EDGE_COST * edges) * out
     return sources < edges and 5 * mixing < 4 * (targets * out + EDGE_COST * edges) * width
+
+
+def _in_example(size: Any) -> int:
+    hint = size.node.hint if isinstance(size, torch.SymInt) else None
+    return size if hint is None else hint
 
 
 @torch.library.custom_op("tgx::group_edges", mutates_args=())
