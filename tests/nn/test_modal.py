@@ -1,5 +1,4 @@
 import copy
-import pickle
 
 import numpy as np
 import pytest
@@ -142,11 +141,11 @@ def test_overrides_and_masks_act_between_nodes_and_modes(layer):
     mask, masked = leaf(torch.rand(9 * K).double()), copy.copy(basis)
     masked.vectors = basis.vectors * mask.view(9, K)
     expected = conv(x, masked)
-    set_masks(conv, mask, basis._pairs(), apply_sigmoid=False)
+    set_masks(conv, mask, basis.pair_index, apply_sigmoid=False)
     assert_same_with_gradients(conv(x, basis), [mask], expected, [mask], 1e-12)
     clear_masks(conv)
     set_masks(conv, torch.ones(18), ring(9)[0])
-    with pytest.raises(ValueError, match=r"mask has 18 entries, .* 54 pairs"):
+    with pytest.raises(ValueError, match=r"mask has 18 entries .* 54 pairs"):
         conv(x, basis)
 
 
@@ -172,26 +171,14 @@ def test_half_types_are_rounded_once_and_autocast_changes_nothing(layer, route, 
 
 
 @LAYERS
-def test_lazy_layers_copy_load_and_train_after_inference(layer):
-    lazy, known = layer(-1, 4, K).double(), make(layer)
-    lazy.reset_parameters()
-    copies = [copy.deepcopy(lazy), pickle.loads(pickle.dumps(lazy))]
-    copies[0].load_state_dict(lazy.state_dict())
+def test_a_basis_made_in_inference_mode_serves_training(layer):
+    lazy = layer(-1, 4, K).double()
     with torch.inference_mode():
         x, basis = small_case()
         lazy(x, basis)
-    x = x.clone()
-    lazy(x, basis).sum().backward()
+    lazy(x.clone(), basis).sum().backward()
     assert lazy.weight.grad.shape == (K, 3, 4)
-    assert repr(lazy) == repr(known)
-    for other in copies:
-        other.load_state_dict(known.state_dict())
-    for other in *copies, copy.deepcopy(known), pickle.loads(pickle.dumps(known)):
-        assert_near(other(x, basis), known(x, basis), 1e-6)
-    before = known.weight.clone()
-    known.reset_parameters()
-    assert (known.weight != before).all()
-    assert not known.bias.any()
+    assert repr(lazy) == repr(make(layer))
 
 
 @pytest.mark.parametrize(

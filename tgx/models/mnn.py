@@ -29,6 +29,9 @@ class MNN(torch.nn.Module):
 
     u = Σ_levels U φ(M_K … φ(M_1 Vᵀ v)) + A_K φ(… φ(A_1 v)). The defaults are the paper's network.
 
+    An explainer's edge mask is over ``tree.edge_index``, the kernel edges, and acts in each M_k. The other
+    stages have other edges, and start with ``explain = False``.
+
     Args:
         tree: From ``periodic_grid`` or ``cluster_tree``.
         rank: The channels of a box.
@@ -102,6 +105,8 @@ class MNN(torch.nn.Module):
             BoxConv(tree, before, after, shared=kernels, near=True, bias=bias)
             for before, after in pairwise(self.folding.leaf_size * count for count in channels)
         )
+        for layer in self.pool, self.unpool, *self.near:
+            layer.explain = False
         for side, count in ("x", in_channels), ("y", out_channels):
             self.register_buffer(f"{side}_mean", torch.zeros(count))
             self.register_buffer(f"{side}_std", torch.ones(count))

@@ -18,6 +18,9 @@ class BernConv(PolyFilter):
 
     y = Σ_k θ_k C(K, k) / 2^K (2I - L)^(K-k) L^k x W + b, with L the symmetrically normalised Laplacian.
 
+    A bipartite graph has no Laplacian, so ``to_hetero`` takes relations within one node type only. A
+    ``DataLoader`` does not join prepared Laplacians: pass the batch's edge_index.
+
     Args:
         in_channels: The input's width, or -1 to take it from the first input.
         out_channels: The output's width.

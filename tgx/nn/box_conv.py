@@ -10,6 +10,9 @@ class BoxConv(BoxLayer):
 
     y_I = Σ_{J → I} W_IJ x_J + b_I over the tree's kernel edges. It is linear: add an activation.
 
+    The graph is the tree's. So an explainer's edge mask is over ``layer.edge_index``, a bipartite relation
+    is refused, and samples that a ``DataLoader`` stacked need ``x.view(samples, -1, in_channels)``.
+
     Args:
         tree: From ``periodic_grid`` or ``cluster_tree``.
         in_channels: The input's width, or -1 to take it from the first input.

@@ -1,17 +1,19 @@
 """What the stages of the multiscale network share: a matrix on each edge of a fixed graph."""
 
 import copy
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Batch
 from torch_geometric.nn.inits import reset
 
 from tgx._ops.block_product import block_product
 from tgx._ops.block_rows import BlockRows, packed_rows, sliding_rows
 from tgx._ops.dispatch import choose_path, needs_plain_torch
 from tgx.graph.box_tree import BoxTree
-from tgx.nn.fused import check_positive_sizes
+from tgx.nn.fused import check_not_pair, check_positive_sizes
 from tgx.nn.lazy import LAZY, LazyLayer
 
 _PLAN_BUFFERS = [[f"{side}_{name}" for name in BlockRows._fields] for side in ("rows", "transpose")]
@@ -60,6 +62,8 @@ def check_tree(tree: BoxTree, shared: bool | None) -> tuple[BoxTree, bool]:
     """A copy of the tree on the CPU, and whether weights are shared: by default, on a grid."""
     if not isinstance(tree, BoxTree):
         raise TypeError(f"tree must come from periodic_grid or cluster_tree, got {type(tree).__name__}")
+    if isinstance(tree, Batch):
+        raise TypeError(f"a layer is built on one tree, got a batch of {tree.num_graphs}")
     if shared and tree.boundary is None:
         raise ValueError("the boxes of a cluster tree are all different, so they cannot share weights")
     return copy.copy(tree).cpu(), tree.boundary is not None if shared is None else shared
@@ -137,6 +141,7 @@ class BoxLayer(LazyLayer):
             self._materialize(x.size(-1))
         check_nodes(x, self.num_sources, self.weight.size(2))
         if self.needs_messages(x):
+            self._check_mask()
             y = self.propagate(self.edge_index, x=(x, None), size=(self.num_sources, self.num_targets))
         elif x.dim() == 3:
             y = block_product(*self.plans(), x, self.weight)
@@ -153,6 +158,14 @@ class BoxLayer(LazyLayer):
     def message(self, x_j: Tensor) -> Tensor:
         return torch.einsum("eoi,...ei->...eo", self.weight[self.kind].to(x_j.dtype), x_j).to(x_j.dtype)
 
+    def _check_mask(self) -> None:
+        if self._masks_others(self.edge_index):
+            raise ValueError(
+                f"the edge mask has {len(self._edge_mask)} entries for other edges than the "
+                f"{self.edge_index.size(1)} that {self} takes from its tree. Explain layer.edge_index or, "
+                "to mask edges in other layers, set this one's explain to False"
+            )
+
     def needs_messages(self, x: Tensor) -> bool:
         return self._needs_edges(BoxLayer) or needs_plain_torch() or choose_path(x.device) == "reference"
 
@@ -165,6 +178,14 @@ class BoxLayer(LazyLayer):
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels})"
 
 
+def level_steps(links: Iterable[Links], channels: int, bias: bool) -> torch.nn.ModuleList:
+    """A nested layer's maps between levels. An explainer's mask is for the layer's own edges, not theirs."""
+    steps = [BoxLayer(own, channels, None, bias) for own in links]
+    for step in steps:
+        step.explain = False
+    return torch.nn.ModuleList(steps)
+
+
 def check_in_channels(in_channels: int) -> None:
     if in_channels < 1 and in_channels != LAZY:
         raise ValueError(f"in_channels must be at least 1, or -1 for the first input's, got {in_channels}")
@@ -172,7 +193,15 @@ def check_in_channels(in_channels: int) -> None:
 
 def check_nodes(x: Tensor, nodes: int, channels: int) -> None:
     if not isinstance(x, Tensor):
+        check_not_pair(x, "a box layer runs on its own tree, not on a bipartite graph")
         raise TypeError(f"x must be a tensor, got {type(x).__name__}")
-    if x.dim() < 2 or x.size(-2) != nodes or channels not in (x.size(-1), LAZY) or not x.is_floating_point():
+    fits = x.shape[-2:-1] == (nodes,) if channels == LAZY else x.shape[-2:] == (nodes, channels)
+    if not fits or not x.is_floating_point():
         wanted = f"{nodes}, {'channels' if channels == LAZY else channels}"
-        raise ValueError(f"x must be [..., {wanted}] floats, got {list(x.shape)} of {x.dtype}")
+        stacked = x.dim() == 2 and x.size(0) > nodes and x.size(0) % nodes == 0
+        advice = (
+            f". If a DataLoader stacked several samples, pass x.view(-1, {nodes}, {x.size(1)})"
+            if stacked
+            else ""
+        )
+        raise ValueError(f"x must be [..., {wanted}] floats, got {list(x.shape)} of {x.dtype}{advice}")

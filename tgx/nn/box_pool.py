@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from tgx.graph.box_tree import BoxTree
-from tgx.nn.box_layer import BoxLayer, check_in_channels, check_nodes, check_tree
+from tgx.nn.box_layer import BoxLayer, check_in_channels, check_nodes, check_tree, level_steps
 from tgx.nn.folding import Folding
 from tgx.nn.lazy import LAZY
 from tgx.nn.transfers import transfers
@@ -10,6 +10,9 @@ from tgx.nn.transfers import transfers
 
 class BoxPool(BoxLayer):
     """Restriction: pool the points into the boxes of all levels, y_I = V_Iᵀ x[points of I] + b_I.
+
+    The graph is the tree's. So an explainer's edge mask is over ``layer.edge_index``, a bipartite relation
+    is refused, and samples that a ``DataLoader`` stacked need ``x.view(samples, -1, in_channels)``.
 
     Args:
         tree: From ``periodic_grid`` or ``cluster_tree``.
@@ -45,7 +48,7 @@ class BoxPool(BoxLayer):
         super().__init__(from_points, folded, out_channels, bias)
         self.in_channels = in_channels
         self.folding = Folding(tree)
-        self.up = torch.nn.ModuleList(BoxLayer(links, out_channels, out_channels, bias) for links in upwards)
+        self.up = level_steps(upwards, out_channels, bias)
 
     def _record_width(self, width: int) -> None:
         self.in_channels = width // self.folding.leaf_size

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from tgx.graph.box_tree import BoxTree
-from tgx.nn.box_layer import BoxLayer, check_nodes, check_tree
+from tgx.nn.box_layer import BoxLayer, check_nodes, check_tree, level_steps
 from tgx.nn.folding import Folding
 from tgx.nn.fused import check_positive_sizes
 from tgx.nn.transfers import transfers
@@ -10,6 +10,9 @@ from tgx.nn.transfers import transfers
 
 class BoxUnpool(BoxLayer):
     """Interpolation: each box adds U_I x_I + b_I to its points.
+
+    The graph is the tree's. So an explainer's edge mask is over ``layer.edge_index``, a bipartite relation
+    is refused, and samples that a ``DataLoader`` stacked need ``x.view(samples, -1, in_channels)``.
 
     Args:
         tree: From ``periodic_grid`` or ``cluster_tree``.
@@ -44,9 +47,7 @@ class BoxUnpool(BoxLayer):
         super().__init__(to_points, in_channels, tree.leaf_points.size(1) * out_channels, bias)
         self.out_channels = out_channels
         self.folding = Folding(tree)
-        self.down = torch.nn.ModuleList(
-            BoxLayer(links, in_channels, None, bias) for links in reversed(downwards)
-        )
+        self.down = level_steps(reversed(downwards), in_channels, bias)
         self._level_sizes: list[int] = tree.level.bincount().tolist()
 
     def forward(self, x: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ class ChannelFilter(SpectralLayer, LazyLayer):
     ) -> Tensor:
         x = self._features(x)
         self._check_channels(x)
-        if isinstance(edge_index, Laplacian):
+        if self._is_prepared(edge_index):
             laplacian = edge_index
             self._check_prepared(laplacian, x, edge_weight=edge_weight)
         else:

@@ -21,6 +21,9 @@ class ChebConv(SpectralLayer):
 
     y = Σ_{k<K} T_k(2L / λ_max - I) x W_k + b. The signature and ``state_dict`` are PyG's.
 
+    A bipartite graph has no Laplacian, so ``to_hetero`` takes relations within one node type only. A
+    ``DataLoader`` does not join prepared Laplacians: pass the batch's edge_index.
+
     Args:
         in_channels: The input's width, or -1 to take it from the first input.
         out_channels: The output's width.
@@ -72,7 +75,7 @@ class ChebConv(SpectralLayer):
         lambda_max: Tensor | float | None = None,
     ) -> Tensor:
         x = self._features(x)
-        if isinstance(edge_index, Laplacian):
+        if self._is_prepared(edge_index):
             laplacian = edge_index
             self._check_prepared(laplacian, x, edge_weight=edge_weight, lambda_max=lambda_max)
             if laplacian._lacks_batch and batch is not None and (batch != batch[:1]).any():

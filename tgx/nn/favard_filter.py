@@ -22,6 +22,9 @@ class FavardFilter(ChannelFilter):
     and b is ``scale``, taken as at least 0.01. The filter starts all-pass, with g = 0 and b = 1. The
     recurrence runs on K + 1 coefficients, not on the graph, which takes K products as for any basis.
 
+    A bipartite graph has no Laplacian, so ``to_hetero`` takes relations within one node type only. A
+    ``DataLoader`` does not join prepared Laplacians: pass the batch's edge_index.
+
     Args:
         K: The degree.
         channels, cached, **kwargs: As for ``PolyFilter``.

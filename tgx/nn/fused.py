@@ -31,6 +31,20 @@ class FusedMessagePassing(MessagePassing):
             or any(getattr(type(self), name) is not getattr(fused, name) for name in _EDGE_METHODS)
         )
 
+    def _masks_others(self, edge_index: Tensor) -> bool:
+        """Whether an explainer's mask is for other edges. Their loops tell them apart at equal length."""
+        if not self.explain or self._edge_mask is None:
+            return False
+        loops = self._loop_mask
+        return len(self._edge_mask) != edge_index.size(1) or (
+            loops is not None and not torch.equal(loops, (edge_index[0] != edge_index[1]).to(loops.device))
+        )
+
+
+def check_not_pair(x: object, reason: str) -> None:
+    if isinstance(x, (tuple, list)):
+        raise ValueError(f"x must be one tensor, got a pair of sources and targets: {reason}")
+
 
 def check_features(x: Tensor | SparseTensor) -> Tensor:
     """Return x as a dense tensor or a sparse matrix."""

@@ -10,7 +10,7 @@ from torch_geometric.nn.aggr import SumAggregation
 from torch_geometric.nn.inits import glorot, zeros
 
 from tgx.graph.eigenbasis import Eigenbasis, widened
-from tgx.nn.fused import check_features
+from tgx.nn.fused import check_features, check_not_pair
 from tgx.nn.lazy import LAZY, LazyLayer
 
 
@@ -49,7 +49,10 @@ class ModalLayer(LazyLayer):
         super().reset_parameters()
         zeros(self.bias)
 
-    def forward(self, x: Tensor, basis: Eigenbasis) -> Tensor:
+    def forward(self, x: Tensor, basis: Eigenbasis | list[Eigenbasis]) -> Tensor:
+        check_not_pair(x, "the modes are the Laplacian's, which a bipartite graph lacks")
+        if isinstance(basis, list):
+            basis = Eigenbasis.concatenate(basis)
         if not isinstance(basis, Eigenbasis):
             raise TypeError(
                 f"basis must be an Eigenbasis, got {type(basis).__name__}: no layer solves for eigenvectors, "
@@ -75,12 +78,12 @@ class ModalLayer(LazyLayer):
         raise NotImplementedError
 
     def _pass_messages(self, x: Tensor, basis: Eigenbasis) -> Tensor:
-        pairs, modes = basis._pairs(), basis._whole.shape
-        if self.explain and self._edge_mask is not None and len(self._edge_mask) != pairs.size(1):
+        pairs, modes = basis.pair_index, basis._whole.shape
+        if self._masks_others(pairs):
             raise ValueError(
-                f"the edge mask has {len(self._edge_mask)} entries, but this layer's messages run between "
-                f"nodes and modes, in {pairs.size(1)} pairs. To mask the graph's edges in other layers, "
-                "set this one's explain to False"
+                f"the edge mask has {len(self._edge_mask)} entries for other edges: this layer's messages "
+                f"run between nodes and modes, in {pairs.size(1)} pairs. Explain basis.pair_index or, to "
+                "mask the graph's edges in other layers, set this one's explain to False"
             )
         sizes = basis.num_nodes, basis._whole.numel()
         spectrum = self._send(x, basis._analysis(), pairs, sizes).unflatten(-2, modes)

@@ -14,6 +14,9 @@ from tgx.nn.lazy import LAZY
 class PolyFilter(ChannelFilter):
     """A learned polynomial of the normalised Laplacian: y = Σ_k θ_k p_k(L) x, in K sparse products.
 
+    A bipartite graph has no Laplacian, so ``to_hetero`` takes relations within one node type only. A
+    ``DataLoader`` does not join prepared Laplacians: pass the batch's edge_index.
+
     Args:
         basis: The polynomials p_k, such as ``Bernstein(10)``.
         channels: Learn one filter for each of this many channels, or with -1 of the first input's. By default

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from tgx._ops.dispatch import needs_plain_torch
 from tgx._ops.features import to_dense
 from tgx._ops.rounding import check_rounding, compute_dtype
 from tgx.graph import Laplacian
-from tgx.nn.fused import FusedMessagePassing, check_features
+from tgx.nn.fused import FusedMessagePassing, check_features, check_not_pair
 
 
 class SpectralLayer(FusedMessagePassing):
@@ -31,11 +31,7 @@ class SpectralLayer(FusedMessagePassing):
         return (x_j.movedim(self.node_dim, -1) * norm).movedim(-1, self.node_dim)
 
     def _features(self, x: Tensor | SparseTensor) -> Tensor:
-        if isinstance(x, (tuple, list)):
-            raise ValueError(
-                "x must be one tensor, got a pair: a spectral filter takes powers of the Laplacian, "
-                "which a bipartite graph with separate sources and targets does not have"
-            )
+        check_not_pair(x, "a spectral filter takes powers of the Laplacian, which a bipartite graph lacks")
         return check_features(x)
 
     def _check_terms(self, terms: Tensor, count: int) -> None:
@@ -44,6 +40,14 @@ class SpectralLayer(FusedMessagePassing):
                 f"the layer needs terms [nodes, at least {count}, channels], as ChebyshevTerms({count - 1}) "
                 f"makes them, got {list(terms.shape)} of {terms.dtype}"
             )
+
+    def _is_prepared(self, graph: object) -> TypeGuard[Laplacian]:
+        if isinstance(graph, list) and graph and isinstance(graph[0], Laplacian):
+            raise TypeError(
+                "got a list of Laplacians, which a DataLoader does not join: pass the batch's edge_index, "
+                "or one Laplacian built from it"
+            )
+        return isinstance(graph, Laplacian)
 
     def _check_prepared(self, laplacian: Laplacian, x: Tensor, **others: Any) -> None:
         for name, value in others.items():

@@ -14,6 +14,9 @@ class SpectralConv(ModalLayer):
     **The basis chosen within a repeated eigenvalue's eigenspace does**, and the weights mean nothing on
     another graph. ``SplineSpectralConv`` has neither limit.
 
+    A bipartite graph has no modes, so ``to_hetero`` takes relations within one node type only. Messages run
+    between nodes and modes, so an explainer's edge mask is over ``basis.pair_index``, not the graph's edges.
+
     Args:
         in_channels: The input's width, or -1 to take it from the first input.
         out_channels: The output's width.
@@ -22,8 +25,8 @@ class SpectralConv(ModalLayer):
         **kwargs: Passed to ``MessagePassing``.
 
     Shapes:
-        x ``[..., nodes, in_channels]`` and an ``Eigenbasis`` → ``[..., nodes, out_channels]``.
-        ``weight`` is ``[k, in_channels, out_channels]``.
+        x ``[..., nodes, in_channels]`` and an ``Eigenbasis``, or a ``DataLoader``'s list of them
+        → ``[..., nodes, out_channels]``. ``weight`` is ``[k, in_channels, out_channels]``.
     """
 
     def __init__(self, in_channels: int, out_channels: int, k: int, bias: bool = True, **kwargs: Any) -> None:

@@ -16,6 +16,9 @@ class SplineSpectralConv(ModalLayer):
     If the k modes hold only part of their last eigenspace, that part is left out. So the output depends on
     no choice of eigenvectors, and the layer runs on any graph with any k.
 
+    A bipartite graph has no modes, so ``to_hetero`` takes relations within one node type only. Messages run
+    between nodes and modes, so an explainer's edge mask is over ``basis.pair_index``, not the graph's edges.
+
     Args:
         in_channels: The input's width, or -1 to take it from the first input.
         out_channels: The output's width.
@@ -26,8 +29,8 @@ class SplineSpectralConv(ModalLayer):
         **kwargs: Passed to ``MessagePassing``.
 
     Shapes:
-        x ``[..., nodes, in_channels]`` and an ``Eigenbasis`` → ``[..., nodes, out_channels]``.
-        ``weight`` is ``[num_splines, in_channels, out_channels]``.
+        x ``[..., nodes, in_channels]`` and an ``Eigenbasis``, or a ``DataLoader``'s list of them
+        → ``[..., nodes, out_channels]``. ``weight`` is ``[num_splines, in_channels, out_channels]``.
     """
 
     def __init__(
@@ -47,7 +50,7 @@ class SplineSpectralConv(ModalLayer):
         self.lambda_max: float | None = None if lambda_max is None else float(lambda_max)
 
     def _mix(self, spectrum: Tensor, basis: Eigenbasis) -> Tensor:
-        if basis._graphs_without_whole_modes:
+        if not torch.compiler.is_compiling() and basis._graphs_without_whole_modes:
             warn(
                 f"the lowest eigenvalue of graph {basis._graphs_without_whole_modes[0]} has more than "
                 f"k={basis.k} eigenvectors, so only the bias reaches its nodes: raise k, or give each "
