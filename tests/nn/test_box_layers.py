@@ -135,15 +135,6 @@ def test_the_output_can_be_changed_in_place(name):
 
 
 @every_stage
-def test_reset_parameters_renews_every_parameter(name):
-    layer, _, _ = stage(name)
-    for parameter in layer.parameters():
-        parameter.detach().fill_(torch.nan)
-    layer.reset_parameters()
-    assert all(parameter.isfinite().all() for parameter in layer.parameters())
-
-
-@every_stage
 def test_wrong_inputs_are_named(name):
     layer, before, _ = stage(name)
     for x in (

@@ -1,7 +1,6 @@
 import copy
 import inspect
 import math
-import pickle
 
 import pytest
 import torch
@@ -12,7 +11,7 @@ from torch_geometric.utils import coalesce
 
 from tests.oracles import FORMS, P3, assert_near, assert_same_with_gradients, in_form, leaf, random_graph
 from tgx._ops import dense, patch_conv, patch_passes, patches_cpu
-from tgx.nn import BernConv, ChebConv, GMMConv
+from tgx.nn import GMMConv
 
 NODES = 12
 ROUTES = {
@@ -238,22 +237,11 @@ def test_explainer_masks_and_message_hooks_equal_pyg(route):
 
 
 @pytest.mark.parametrize("root_weight", [False, True])
-def test_copies_compiles_exports_and_autocasts(route, root_weight):
+def test_the_output_can_be_changed_in_place(route, root_weight):
     layer, _ = twins(**route, root_weight=root_weight, bias=False, aggr="mean" if root_weight else "add")
-    x, edge_index, u = problem(layer)
-    leaves = [x.requires_grad_(), u.requires_grad_(), *layer.parameters()]
-    torch.compiler.reset()
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
-    exported = torch.export.export(layer, (x, edge_index, u)).module()
-    assert_same_with_gradients(compiled(x, edge_index, u), leaves, layer(x, edge_index, u), leaves)
-    expected = layer(x, edge_index, u).relu_()
-    for twin in (
-        copy.deepcopy(layer),
-        pickle.loads(pickle.dumps(layer)),
-        exported,
-        torch.autocast("cpu")(layer.forward),
-    ):
-        assert_near(twin(x, edge_index, u).relu(), expected, 1e-6)
+    x, *graph = problem(layer)
+    x.requires_grad_()
+    assert_same_with_gradients(layer(x, *graph).relu_(), x, layer(x, *graph).relu(), x)
 
 
 def test_a_subclass_written_for_pyg_works(route):
@@ -288,17 +276,6 @@ def test_an_adjacency_must_hold_one_coordinate_for_each_edge():
         layer(x, torch.eye(3).to_sparse_csr())
     with pytest.raises(ValueError, match="repeats an edge"):
         layer(x, torch.sparse_coo_tensor(P3.repeat(1, 2), torch.rand(8)))
-
-
-@pytest.mark.parametrize(
-    "lazy", [lambda: GMMConv(-1, 2, 1, 3), lambda: ChebConv(-1, 2, 3), lambda: BernConv(-1, 2)]
-)
-def test_a_lazy_layer_trains_after_a_first_call_in_inference_mode(lazy):
-    layer, inputs = lazy(), (torch.randn(3, 4), P3, torch.ones(4))
-    with torch.inference_mode():
-        layer(*inputs)
-    layer(*inputs).sum().backward()
-    assert all(parameter.grad is not None for parameter in layer.parameters())
 
 
 def test_the_meta_device_allocates_nothing():

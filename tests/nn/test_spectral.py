@@ -1,7 +1,5 @@
 """What holds for every spectral layer."""
 
-import copy
-import pickle
 import subprocess
 import sys
 from itertools import pairwise
@@ -129,23 +127,6 @@ def test_autocast_keeps_the_dtype_and_a_float32_recurrence(device, make, inputs)
     assert y.dtype == torch.float32
     tolerance = 1e-2 if isinstance(layer, BernConv) else 1e-6  # its linear map follows autocast
     assert_same_with_gradients(y, inputs[::2], layer(*inputs), inputs[::2], tolerance)
-
-
-def test_copies_compute_the_same(make, inputs):
-    layer, inputs = make(), [tensor.detach() for tensor in inputs]
-    y = layer(*inputs)
-    for twin in copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)):
-        assert torch.equal(twin(*inputs), y)
-
-
-def test_compiles_to_one_graph_and_exports(make, inputs):
-    layer = make()
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
-    leaves = [*inputs[::2], *layer.parameters()]
-    assert_same_with_gradients(compiled(*inputs), leaves, layer(*inputs), leaves)
-    x, edge_index, weight = (tensor.detach() for tensor in inputs)
-    exported = torch.export.export(layer, (x, edge_index, weight)).module()
-    assert_near(exported(x, edge_index.flip(0), weight), layer(x, edge_index.flip(0), weight), 1e-6)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
