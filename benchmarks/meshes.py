@@ -11,8 +11,7 @@ import torch
 from scipy.spatial import ConvexHull
 from torch_geometric.data import Data
 
-from benchmarks.patches import resident_mib
-from benchmarks.timing import median_times
+from benchmarks.timing import median_times, resident_mib
 from tgx.mesh.extra import require
 from tgx.mesh.surface import wind_consistently
 from tgx.transforms.geodesic_polar import GeodesicPolar

@@ -10,7 +10,7 @@ import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
 
-from benchmarks.timing import check_agreement, median_times, skewed_graph, with_backward
+from benchmarks.timing import check_agreement, median_times, resident_mib, skewed_graph, with_backward
 from tgx.nn import GMMConv
 
 
@@ -50,11 +50,6 @@ def make_job(case: Case, layer_type: type, device: str) -> Callable[[], list[Ten
     layer.load_state_dict(start)
     leaves = [tensor for tensor in (x, *layer.parameters()) if tensor.requires_grad]
     return with_backward(lambda: layer(x, edge_index, u), leaves, grad)
-
-
-def resident_mib(field: str) -> float:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
 def measure_peak(case: Case, layer_type: type, device: str) -> tuple[float, float]:

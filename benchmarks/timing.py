@@ -1,8 +1,9 @@
-"""Timing and test graphs for the benchmarks."""
+"""Timing, memory and test graphs for the benchmarks."""
 
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -22,6 +23,11 @@ def median_times(jobs: dict[str, Callable[[], object]], device: str, rounds: int
             wait()
             times[name].append(1e3 * (time.perf_counter() - start))
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def resident_mib(field: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
 def with_backward(

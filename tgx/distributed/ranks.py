@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from inspect import signature
 from typing import Any
 
 import torch
@@ -71,8 +72,10 @@ class Ranks:
         """The model, with its gradients averaged over the ranks."""
         if self.count == 1:
             return model
-        # The buffers are constants, which need no broadcast at every step.
-        return DistributedDataParallel(model, process_group=self.group, broadcast_buffers=False)
+        # The buffers are constants, which need no broadcast at every step. Newer torch renames the switch.
+        renamed = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
+        switch: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+        return DistributedDataParallel(model, process_group=self.group, **switch)
 
 
 ALONE = Ranks(False)
