@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import subprocess
+import sys
 import tempfile
 from datetime import timedelta
 
@@ -19,6 +21,15 @@ def on_ranks(count, function, *args):
         torch.multiprocessing.start_processes(
             _join, (count, f"{folder}/store", function, args), count, start_method="forkserver"
         )
+
+
+def torchrun(arguments, folder):
+    """Start two ranks as a user would."""
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    environment = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", **os.environ}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*launcher, *arguments.split()], cwd=folder, env=environment, **pipes)
 
 
 def _join(rank, count, store, function, args):

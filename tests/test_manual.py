@@ -6,17 +6,20 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 
 import tgx
+from tests.ranks import torchrun
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
-TESTED_ELSEWHERE = re.compile(r"\A# Run with torchrun|^from \S+ import .*\bNeighborLoader\b", re.MULTILINE)
+HAS_SAMPLER = WITH_PYG_LIB or WITH_TORCH_SPARSE
 
 
-def snippets(page):
+def snippets(page, on_ranks=False):
     found = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-    return [snippet for snippet in found if not TESTED_ELSEWHERE.search(snippet)]
+    runnable = [snippet for snippet in found if HAS_SAMPLER or "NeighborLoader(" not in snippet]
+    return [snippet for snippet in runnable if snippet.startswith("# Run with torchrun") == on_ranks]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
@@ -26,6 +29,13 @@ def test_python_snippets_run(page, tmp_path, monkeypatch, real_data):
     if re.search(r"\b(load_dataset|Planetoid)\(", script):
         real_data("planetoid").rename("data")
     exec(compile(script, f"<the snippets of {page.name}>", "exec"), {})
+
+
+def test_snippets_for_ranks_run(tmp_path):
+    (script,) = (snippet for page in PAGES for snippet in snippets(page, on_ranks=True))
+    (tmp_path / "script.py").write_text(script, encoding="utf-8")
+    job = torchrun("script.py", tmp_path)
+    assert (job.communicate(timeout=300)[1], job.returncode) == ("", 0)
 
 
 @pytest.mark.parametrize("page", ["README.md", "CONTRIBUTING.md"])
