@@ -6,7 +6,6 @@ import griffe
 
 DOCTEST = re.compile(r"^( *)>>> .*(\n *\S.*)*", re.MULTILINE)
 SHARED_LINE = re.compile(r"(?<=^    )\w+(, \w+)+:", re.MULTILINE)
-INTERNAL = re.compile(r"_.*|plans")  # `plans` is for tgx's other modules
 
 
 class PlainDocstrings(griffe.Extension):
@@ -20,7 +19,7 @@ class PlainDocstrings(griffe.Extension):
     def on_class(self, *, cls, **_):
         """Keep what is documented, and the signatures. A bare override then shows its base's docstring."""
         for name, member in list(cls.members.items()):
-            if name not in ("__init__", "forward") and (INTERNAL.fullmatch(name) or not member.docstring):
+            if name not in ("__init__", "forward") and (name.startswith("_") or not member.docstring):
                 del cls.members[name]
 
     def on_package(self, *, pkg, **_):

@@ -117,7 +117,7 @@ def test_interrupt(tgx, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(classification, "fit", interrupt)
+    monkeypatch.setattr(classification, "train_runs", interrupt)
     assert tgx("classify --graph g") == (130, "", "tgx: interrupted\n")
 
 

@@ -3,12 +3,20 @@ import time
 
 import numpy as np
 import psutil
+from safetensors import safe_open
 
 from tests.ranks import torchrun
 from tgx.datasets.generated import block_graph
+from tgx.tasks.checkpoints import Checkpoint
 
 
-def test_a_rank_that_dies_ends_the_job_which_then_resumes(tmp_path):
+def epochs_in(file):
+    with safe_open(file, "pt") as opened:
+        job = json.loads(opened.metadata()["contents"])["job"]
+    return len(Checkpoint(file, job=job).restored["run"]["losses"])
+
+
+def test_a_rank_that_dies_ends_the_job_and_leaves_a_checkpoint_that_opens(tmp_path):
     np.savez(tmp_path / "graph.npz", **block_graph(100, 0.8).to_dict())
     line = "-m tgx classify --graph graph.npz --device cpu --json --K 3 --epochs 150 --patience 0"
     line += " --checkpoint state --save model --checkpoint-seconds"
@@ -18,6 +26,7 @@ def test_a_rank_that_dies_ends_the_job_which_then_resumes(tmp_path):
     next(rank for rank in psutil.Process(job.pid).children() if rank.environ().get("RANK") == "1").kill()
     out, _ = job.communicate(timeout=120)
     assert (job.returncode, out, (tmp_path / "model").exists()) == (1, "", False)
+    assert 0 < epochs_in(tmp_path / "state") < 150
 
     out, errors = torchrun(f"{line} 30", tmp_path).communicate(timeout=300)
     report = json.loads(out)  # one object, and so one rank's

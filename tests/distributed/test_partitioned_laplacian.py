@@ -116,11 +116,14 @@ def check_every_rank_refuses():
         "node 0 is listed twice": (ring, torch.cat([nodes, torch.zeros(int(last), dtype=torch.long)])),
         "node 3, which no rank owns": (ring, nodes[nodes != 3]),
         "at least one node": (ring, nodes[: 0 if last else None]),
+        "edge_index must be .* integers": (ring.float() if last else ring, nodes),
         "no gradient to edge_weight": (ring, nodes, torch.ones(12, requires_grad=True)),
     }
     for message, arguments in faults.items():
         with pytest.raises(ValueError, match=message):
             PartitionedLaplacian(*arguments)
+    with pytest.raises(ValueError, match=r"lambda_max is None on rank 0, but 3\.0 on rank"):
+        PartitionedLaplacian(ring, nodes, lambda_max=3 if last else None)
     with pytest.warns(UserWarning, match="directed") if rank == 0 else nullcontext():
         part = PartitionedLaplacian(ring, nodes)
     x, layer = torch.ones(len(nodes), 1), PolyFilter(Bernstein(64))

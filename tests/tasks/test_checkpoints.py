@@ -1,5 +1,6 @@
 import random
 import shutil
+import signal
 import time
 from functools import partial
 from pathlib import Path
@@ -69,12 +70,12 @@ def check_resuming_on_ranks(folder):
 
 
 def test_ranks_resume_too(tmp_path):
-    on_ranks(2, check_resuming_on_ranks, tmp_path)
+    on_ranks(3, check_resuming_on_ranks, tmp_path)  # two numbers have the same sum in either order
 
 
 @pytest.mark.parametrize(
     "job",
-    [partial(jobs.classify, epochs=60), partial(jobs.operator, steps=120)],
+    [partial(jobs.classify, epochs=150), partial(jobs.operator, steps=200)],
     ids=["classify", "operator"],
 )
 def test_a_process_killed_at_a_random_moment_resumes(job, tmp_path):
@@ -86,8 +87,12 @@ def test_a_process_killed_at_a_random_moment_resumes(job, tmp_path):
     time.sleep(random.Random(0).uniform(0, 0.1))
     process.kill()
     process.join()
-    assert file.exists()
-    jobs.assert_same_weights(job(checkpoint=file), job())
+    assert process.exitcode == -signal.SIGKILL
+    with patch.object(Checkpoint, "save") as resumed:
+        result = job(checkpoint=file, checkpoint_seconds=0)
+    with patch.object(Checkpoint, "save") as whole:
+        jobs.assert_same_weights(result, job(checkpoint=tmp_path / "other", checkpoint_seconds=0))
+    assert 0 < resumed.call_count < whole.call_count
 
 
 def test_a_resumed_job_gets_only_the_time_that_is_left(tmp_path, monkeypatch):
@@ -116,6 +121,9 @@ def test_another_jobs_file_is_refused_and_kept(tmp_path):
         jobs.classify(checkpoint=file, lr=0.1)
     with pytest.raises(ValueError, match="a job with other data"):
         tasks.classify(block_graph(60, 0.7), runs=2, epochs=6, K=3, checkpoint=file)
+    named = block_graph(60, 0.8).update({"class_names": ["a", "b", "c"]})
+    with pytest.raises(ValueError, match="a job with classes = 2, not 3"):
+        tasks.classify(named, runs=2, epochs=6, K=3, checkpoint=file)
     with pytest.raises(ValueError, match="a job with model = bernnet"):
         jobs.operator(checkpoint=file)
     with pytest.raises(ValueError, match="not a tgx checkpoint"):

@@ -128,6 +128,7 @@ def test_divergence_is_an_error(data):
         ({"split": "public"}, "no public split"),
         ({"split": "other"}, "unknown split 'other'"),
         ({"runs": 0}, "runs"),
+        ({"partition": "other"}, "unknown partition"),
         ({"seed": -1}, "seed"),
         ({"lr": float("nan")}, "lr.*nan"),
         ({"device": "cuda:99"}, "CUDA"),

@@ -72,3 +72,13 @@ def test_a_failure_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="need 864 bytes, but 100 are free"):
         ChebyshevTerms(2, path=path)(graph())
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_terms_that_are_too_large_for_float32_are_refused():
+    with pytest.warns(UserWarning, match="directed"), pytest.raises(ValueError, match="unstable"):
+        ChebyshevTerms(32)(Data(x=torch.randn(40, 1), edge_index=cycle(40)))
+
+
+def test_a_reversed_flow_is_refused():
+    with pytest.raises(ValueError, match="flow is 'target_to_source'"):
+        BernConv(3, 2, K=2, flow="target_to_source").from_terms(ChebyshevTerms(2)(graph()).terms)

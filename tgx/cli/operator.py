@@ -7,7 +7,8 @@ import tyro
 from tgx import tasks
 from tgx.cli.command import Command, Report, Training
 from tgx.cli.launch import rank_count
-from tgx.tasks.operator_settings import Boundary, OperatorSettings, Problem, Recipe, check_budget
+from tgx.tasks.arguments import check_budget
+from tgx.tasks.operator_settings import Boundary, OperatorSettings, Problem, Recipe
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,7 @@ class PartitionedLaplacian(Laplacian):
     Each product trades only the halo: the rows of nodes that have an edge into another rank's. Building it,
     calling a layer and the backward pass are collective, so all ranks do them in the same order. A rank's
     parameter gradients are its share, and add up over the ranks to those of the sum of the ranks' losses.
+    Under NCCL, call ``torch.cuda.set_device`` first.
 
     Args:
         edge_index: ``[2, edges]`` in the whole graph's node numbers, with every edge into one of ``nodes``.
@@ -46,10 +47,12 @@ class PartitionedLaplacian(Laplacian):
         group: Any = None,
     ) -> None:
         ranks = Ranks(True, group)
-        edge_index, edge_weight, _ = edge_list(edge_index, edge_weight, "edge_weight")
         with ranks.failing_together():
+            edge_index, edge_weight, _ = edge_list(edge_index, edge_weight, "edge_weight")
             check_normalization(normalization)
             _check_part(edge_index, nodes, edge_weight, lambda_max)
+        lambda_max = lambda_max and float(lambda_max)
+        _check_alike(ranks, normalization=normalization, lambda_max=lambda_max, self_loops=self_loops)
         edges, weight, route = _renumber(edge_index, edge_weight, nodes.to(edge_index), ranks)
         self.num_nodes, self.num_halo_nodes = len(nodes), len(route.order)
         self.normalization, self._lacks_batch = normalization, False
@@ -66,7 +69,7 @@ class PartitionedLaplacian(Laplacian):
         )
         if not all(symmetric) and ranks.leads:
             warn_of_direction()
-        bound = float(lambda_max or (2 if normalization else 2 * max(largest) or 2))
+        bound = lambda_max or (2.0 if normalization else 2 * max(largest) or 2.0)
         self.lambda_max = value.new_full((1,), bound)
         if normalization is None or lambda_max is not None or self_loops:
             loops = torch.arange(len(nodes), device=edges.device).expand(2, -1)
@@ -98,6 +101,14 @@ def _check_part(edge_index: Tensor, nodes: Tensor, weight: Tensor | None, lambda
         raise ValueError("a partitioned Laplacian passes no gradient to edge_weight: detach it")
     if lambda_max is not None:
         check_positive(torch.as_tensor(lambda_max), "lambda_max")
+
+
+def _check_alike(ranks: Ranks, **settings: Any) -> None:
+    first, *others = ranks.gather(settings)
+    for rank, theirs in enumerate(others, 1):
+        for name, value in first.items():
+            if theirs[name] != value:
+                raise ValueError(f"{name} is {value} on rank 0, but {theirs[name]} on rank {rank}")
 
 
 def _renumber(

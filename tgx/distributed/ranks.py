@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from inspect import signature
 from typing import Any
 
@@ -44,11 +45,11 @@ class Ranks:
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:
-        """Raise one rank's ``ValueError`` or ``OSError`` on all. The block holds no collective call."""
+        """Raise one rank's error over bad input on all. The block holds no collective call."""
         fault = None
         try:
             yield
-        except (ValueError, OSError, ModuleNotFoundError) as error:
+        except (ValueError, TypeError, OSError, ModuleNotFoundError) as error:
             fault = error
         for rank, each in enumerate(self.gather(fault)):
             if each is not None:
@@ -75,7 +76,25 @@ class Ranks:
         # The buffers are constants, which need no broadcast at every step. Newer torch renames the switch.
         renamed = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
         switch: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
-        return DistributedDataParallel(model, process_group=self.group, **switch)
+        replica = DistributedDataParallel(model, process_group=self.group, **switch)
+        if replica.device_type == "cpu":
+            replica.register_comm_hook(self, _average_in_rank_order)
+        return replica
+
+
+def _average_in_rank_order(ranks: Ranks, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    """An all-reduce rounds by a value's place in its bucket, which DDP changes after its first step.
+
+    A resumed job has its first step later, and would then drift from one that was left alone.
+    """
+    parts = [torch.empty_like(bucket.buffer()) for _ in range(ranks.count)]
+    work = dist.all_gather(parts, bucket.buffer(), ranks.group, async_op=True)
+
+    def average(gathered: torch.futures.Future) -> Tensor:
+        gathered.wait()  # raises if a rank has died
+        return reduce(torch.add, parts) / ranks.count
+
+    return work.get_future().then(average)
 
 
 ALONE = Ranks(False)

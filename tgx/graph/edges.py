@@ -1,8 +1,11 @@
 """One edge list from each form in which PyG passes a graph, and the checks on it."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
+from torch_geometric.data import Data
 from torch_geometric.typing import SparseTensor
 
 MAX_NODES = 2**31 - 1
@@ -11,6 +14,11 @@ _INDEX_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 def is_sparse(value: object) -> bool:
     return isinstance(value, SparseTensor) or (isinstance(value, Tensor) and value.layout != torch.strided)
+
+
+def graph_of(data: Data) -> Any:
+    """Its ``edge_index``, or else its ``adj_t``, or None."""
+    return data.get("adj_t") if data.edge_index is None else data.edge_index
 
 
 def edge_list(

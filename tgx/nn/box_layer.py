@@ -140,13 +140,13 @@ class BoxLayer(LazyLayer):
             check_nodes(x, self.num_sources, LAZY)
             self._materialize(x.size(-1))
         check_nodes(x, self.num_sources, self.weight.size(2))
-        if self.needs_messages(x):
+        if self._needs_messages(x):
             self._check_mask()
             y = self.propagate(self.edge_index, x=(x, None), size=(self.num_sources, self.num_targets))
         elif x.dim() == 3:
-            y = block_product(*self.plans(), x, self.weight)
+            y = block_product(*self._plans(), x, self.weight)
         else:
-            y = block_product(*self.plans(), x[None].flatten(0, -3), self.weight)
+            y = block_product(*self._plans(), x[None].flatten(0, -3), self.weight)
             y = y.reshape(*x.shape[:-2], *y.shape[1:])
         if self.bias is None:
             return y
@@ -166,10 +166,10 @@ class BoxLayer(LazyLayer):
                 "to mask edges in other layers, set this one's explain to False"
             )
 
-    def needs_messages(self, x: Tensor) -> bool:
+    def _needs_messages(self, x: Tensor) -> bool:
         return self._needs_edges(BoxLayer) or needs_plain_torch() or choose_path(x.device) == "reference"
 
-    def plans(self) -> tuple[BlockRows, BlockRows]:
+    def _plans(self) -> tuple[BlockRows, BlockRows]:
         """The edges as the kernels take them, and their transpose."""
         rows, transpose = (BlockRows(*(self._buffers[name] for name in names)) for names in _PLAN_BUFFERS)
         return rows, transpose

@@ -29,7 +29,7 @@ def apply_stack(layers: nn.ModuleList, x: Tensor, act: nn.Module, *, linear_end:
     first, weight = convs[0], torch.stack([layer.weight for layer in convs])
     bias = torch.stack([layer.bias for layer in convs]).index_select(1, first.bias_kind.view(-1))
     acts = [_FUSED_ACTIVATIONS[type(act)]] * activated + [fused.LINEAR] * linear_end
-    rows, transpose = first.plans()
+    rows, transpose = first._plans()
     return fused.block_stack(rows, transpose, x, weight, bias, acts)
 
 
@@ -49,7 +49,7 @@ def _can_fuse(layers: list[Any], x: Tensor, act: nn.Module) -> bool:
         and layer.slides
         and layer.bias is not None
         and (layer.weight.shape, layer.weight.dtype) == (layers[0].weight.shape, x.dtype)
-        and not (_is_watched(layer) or layer.needs_messages(x))
+        and not (_is_watched(layer) or layer._needs_messages(x))
         for layer in layers
     )
 

@@ -35,6 +35,11 @@ class SpectralLayer(FusedMessagePassing):
         return check_features(x)
 
     def _check_terms(self, terms: Tensor, count: int) -> None:
+        if self.flow != "source_to_target":
+            raise ValueError(
+                f"terms flow from source to target, but the layer's flow is {self.flow!r}: "
+                "make them on the reversed edges, and leave flow at its default"
+            )
         if terms.dim() != 3 or terms.size(1) < count or not terms.is_floating_point():
             raise ValueError(
                 f"the layer needs terms [nodes, at least {count}, channels], as ChebyshevTerms({count - 1}) "

@@ -13,11 +13,12 @@ from tqdm import tqdm
 from tgx import models
 from tgx._atomic import StrPath
 from tgx.distributed.ranks import Ranks
-from tgx.graph.edges import edge_list
+from tgx.graph.edges import edge_list, graph_of
 from tgx.models.classifier import NodeClassifier
 from tgx.models.preprocessing import Preprocessing
 from tgx.models.registry import MODELS
 from tgx.tasks import inputs, outputs, scores
+from tgx.tasks.arguments import check_choice
 from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
 from tgx.tasks.node_feeds import Feed, GraphPart, MiniBatches, WholeGraph
 from tgx.tasks.repeated_runs import train_runs
@@ -100,6 +101,7 @@ def classify(
     if runs < 1:
         raise ValueError(f"runs must be at least 1, not {runs}")
     check_seed(seed)
+    check_choice("partition", partition, Partition)
     check_interval(checkpoint, checkpoint_seconds)
     _check_ranks(ranks, model, precompute)
     device = choose_device(device)
@@ -116,6 +118,7 @@ def classify(
 
     job = {"model": model, "precompute": precompute, "split": split, "runs": runs, "seed": seed, **chosen}
     job |= {
+        "classes": len(class_names),
         "ranks": ranks.count,
         "partition": partition,
         "data": checkpoint and _fingerprint(data, y, splits),
@@ -167,9 +170,7 @@ def _check_ranks(ranks: Ranks, model: str, precompute: bool) -> None:
 
 
 def _fingerprint(data: Data, y: Tensor, splits: list[list[Tensor]]) -> str:
-    edges = edge_list(
-        data.adj_t if data.edge_index is None else data.edge_index, data.edge_weight, "edge_weight"
-    )
+    edges = edge_list(graph_of(data), data.edge_weight, "edge_weight")
     return fingerprint([data.x, *edges[:2], y, *(nodes for split in splits for nodes in split)])
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx._ops.features import Features
+from tgx.graph.edges import graph_of
 from tgx.models.classifier import NodeClassifier
 
 # Below this share of non-zeros, sparse dropout and products are the quicker ones.
@@ -23,7 +24,7 @@ def check_graph(data: Data) -> None:
         block.isfinite().all() for block in values.split(2**16)
     ):
         raise ValueError("the features hold NaN or infinite values")
-    if data.edge_index is None and "adj_t" not in data:
+    if graph_of(data) is None:
         raise ValueError("the graph has no edge_index")
 
 
@@ -67,7 +68,7 @@ def default_normalization(x: Tensor) -> str:
 def prepare(model: NodeClassifier, data: Data, device: torch.device | None = None) -> tuple[Features, Any]:
     """The model's inputs, in its dtype and by default on its device."""
     x = features(model, data.x, device=device)
-    edges = data.adj_t if data.edge_index is None else data.edge_index
+    edges = graph_of(data)
     weight = data.edge_weight
     if weight is not None:
         weight = weight.detach().to(x.device, torch.promote_types(x.dtype, torch.float32))

@@ -24,8 +24,8 @@ from tgx.mesh.normal_form import normal_form
 from tgx.mesh.validation import check_mesh, name_of
 from tgx.models.shape_matcher import ShapeMatcher, registered_points
 from tgx.tasks import outputs
+from tgx.tasks.arguments import MINUTES, check_budget, check_count
 from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
-from tgx.tasks.operator_settings import MINUTES, check_budget, check_count
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
 from tgx.tasks.shape_training import fit_shapes
 

@@ -14,7 +14,7 @@ from tgx._atomic import StrPath
 from tgx._ops.features import SparseFeatures
 from tgx.distributed import PartitionedLaplacian, partition
 from tgx.distributed.ranks import Ranks
-from tgx.graph.edges import check_indices, check_length, edge_list
+from tgx.graph.edges import check_indices, check_length, edge_list, graph_of
 from tgx.models.classifier import NodeClassifier
 from tgx.tasks import inputs
 from tgx.transforms.chebyshev_terms import chebyshev_terms
@@ -46,8 +46,7 @@ class GraphPart(WholeGraph):
     """The same steps, with each rank holding the activations of its own nodes only."""
 
     def __init__(self, model: NodeClassifier, data: Data, y: Tensor, ranks: Ranks, method: Any) -> None:
-        graph = data.adj_t if data.edge_index is None else data.edge_index
-        edges, weight, _ = edge_list(graph, data.edge_weight, "edge_weight")
+        edges, weight, _ = edge_list(graph_of(data), data.edge_weight, "edge_weight")
         check_indices(edges, len(y), "edge_index")
         check_length(weight, "edge_weight", edges.size(1), "edges")
         with ranks.failing_together():

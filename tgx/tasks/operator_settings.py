@@ -1,14 +1,14 @@
 """The settings of operator learning, and the recipes that fill them in."""
 
-import math
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal, get_args, get_origin
+
+from tgx.tasks.arguments import check_choice, check_count
 
 Problem = Literal["nlse1d", "nlse2d", "ks1d", "ks2d"]
 Recipe = Literal["tuned", "paper"]
 Boundary = Literal["periodic", "zero"]
 
-MINUTES = 10.0
 SAMPLES = {"1d": 20_000, "2d": 4_000}
 
 
@@ -105,21 +105,3 @@ def resolve(recipe: str, layout: str, given: OperatorSettings, *, symmetric: boo
     """The given settings over the recipe's, which augments only a map known to be ``symmetric``."""
     plain: dict[str, Any] = {} if symmetric and layout != "scattered" else {"augment": False}
     return OperatorSettings(**RECIPES[recipe][layout] | plain | given.given())
-
-
-def check_budget(minutes: float | None, steps: int | None) -> None:
-    if minutes is not None and steps is not None:
-        raise ValueError("give minutes or steps, not both")
-    if minutes is not None and not 0 < minutes < math.inf:
-        raise ValueError(f"minutes must be positive and finite, not {minutes}")
-    check_count("steps", steps, 1, 10**12)
-
-
-def check_choice(name: str, value: object, choices: Any) -> None:
-    if value is not None and value not in get_args(choices):
-        raise ValueError(f"unknown {name} {value!r}: choose from {', '.join(get_args(choices))}")
-
-
-def check_count(name: str, value: int | None, low: int, high: int) -> None:
-    if value is not None and not (isinstance(value, int) and low <= value <= high):
-        raise ValueError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")

@@ -18,19 +18,16 @@ from tgx.graph import cluster_tree, periodic_grid
 from tgx.graph.grid import fitting_leaves
 from tgx.models import MNN
 from tgx.tasks import outputs
+from tgx.tasks.arguments import MINUTES, check_budget, check_choice, check_count
 from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
 from tgx.tasks.field_samples import fit_normalization, relative_errors, split_samples
 from tgx.tasks.field_training import apply_in_chunks, fit_fields
 from tgx.tasks.operator_settings import (
-    MINUTES,
     SAMPLES,
     Boundary,
     OperatorSettings,
     Problem,
     Recipe,
-    check_budget,
-    check_choice,
-    check_count,
     resolve,
 )
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded

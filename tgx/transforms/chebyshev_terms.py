@@ -16,6 +16,7 @@ from tgx._ops.features import to_dense
 from tgx._ops.rounding import check_rounding, compute_dtype
 from tgx.filters import Chebyshev
 from tgx.graph import Laplacian
+from tgx.graph.edges import graph_of
 
 
 class ChebyshevTerms(BaseTransform):
@@ -54,9 +55,8 @@ class ChebyshevTerms(BaseTransform):
         if not isinstance(x, Tensor) or x.dim() != 2 or not x.is_floating_point():
             found = f"{list(x.shape)} of {x.dtype}" if isinstance(x, Tensor) else x
             raise ValueError(f"ChebyshevTerms needs x, [nodes, channels] floats, got {found}")
-        graph = data.edge_index if "edge_index" in data else data.get("adj_t")
         laplacian = Laplacian(
-            graph,
+            graph_of(data),
             data.edge_weight,
             len(x),
             self.normalization,
@@ -84,7 +84,7 @@ def chebyshev_terms(x: Tensor, laplacian: Laplacian, K: int, path: StrPath | Non
             for k, term in enumerate(series.terms(matrix, x.unsqueeze(1), K + 1)):
                 terms[:, k] = term[:, 0]
             if not laplacian._operator.bounded:
-                check_rounding(matrix, x, ones, term)
+                check_rounding(matrix.cast(dtype), x, ones, term)  # as stored, not as computed
     return terms
 
 

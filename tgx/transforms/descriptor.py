@@ -14,12 +14,12 @@ EIGENPAIRS = 128
 
 
 class Descriptor(BaseTransform):
-    """Writes ``describe(pos, face)`` to ``data.x``."""
+    """Writes ``_describe(pos, face)`` to ``data.x``."""
 
     def __init__(self, cat: bool) -> None:
         self.cat = cat
 
-    def describe(self, pos: Tensor, face: Tensor) -> Tensor:
+    def _describe(self, pos: Tensor, face: Tensor) -> Tensor:
         raise NotImplementedError
 
     def forward(self, data: Data) -> Data:
@@ -28,7 +28,7 @@ class Descriptor(BaseTransform):
         if old is not None and (old.dim() not in (1, 2) or len(old) != len(pos)):
             raise ValueError(f"x needs a row for each of {len(pos)} vertices, got shape {list(old.shape)}")
         dtype = old.dtype if old is not None and old.is_floating_point() else torch.get_default_dtype()
-        new = self.describe(pos, face).to(pos.device, dtype)
+        new = self._describe(pos, face).to(pos.device, dtype)
         data.x = new if old is None else torch.column_stack([old.to(dtype), new])
         return data
 
@@ -42,7 +42,7 @@ class Signature(Descriptor):
         super().__init__(cat)
         self.channels = channels
 
-    def by_piece(self, pos: Tensor, face: Tensor, signature: Callable[[Spectrum], Tensor]) -> Tensor:
+    def _by_piece(self, pos: Tensor, face: Tensor, signature: Callable[[Spectrum], Tensor]) -> Tensor:
         x = torch.zeros(len(pos), self.channels, dtype=torch.float64)
         for vertices, spectrum in piece_spectra(pos, face, EIGENPAIRS):
             values = signature(spectrum)

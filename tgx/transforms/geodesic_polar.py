@@ -42,7 +42,7 @@ class GeodesicPolar(BaseTransform):
         pos, face = check_mesh(data)
         values = None if self.origin is None else vertex_values(data, self.origin)
         patches = polar_patches(pos, face, self.radius, self.max_neighbors)
-        patches = self.face_centroid(patches, len(pos)) if values is None else align_origin(patches, values)
+        patches = self._face_centroid(patches, len(pos)) if values is None else align_origin(patches, values)
         dtype = torch.float64 if data.pos.dtype == torch.float64 else torch.float32
         theta = patches.theta.to(dtype)
         theta = theta.masked_fill(theta >= math.tau, 0)  # the cast may round up to a full turn
@@ -52,7 +52,7 @@ class GeodesicPolar(BaseTransform):
         data.edge_attr = torch.stack([(patches.rho / self.radius).to(dtype), theta], dim=1)
         return data
 
-    def face_centroid(self, patches: Patches, vertices: int) -> Patches:
+    def _face_centroid(self, patches: Patches, vertices: int) -> Patches:
         lever = patches.rho * (1 - patches.rho / self.radius)
         x = sum_patches(patches, lever * patches.theta.cos(), vertices)
         y = sum_patches(patches, lever * patches.theta.sin(), vertices)

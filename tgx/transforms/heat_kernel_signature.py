@@ -21,6 +21,6 @@ class HeatKernelSignature(Signature):
     def __init__(self, channels: int = 16, cat: bool = True) -> None:
         super().__init__(channels, cat)
 
-    def describe(self, pos: Tensor, face: Tensor) -> Tensor:
+    def _describe(self, pos: Tensor, face: Tensor) -> Tensor:
         times = np.geomspace(*TIMES, self.channels).tolist()
-        return self.by_piece(pos, face, lambda spectrum: heat_signature(spectrum, times))
+        return self._by_piece(pos, face, lambda spectrum: heat_signature(spectrum, times))

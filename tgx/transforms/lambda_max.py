@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from tgx.graph.edges import check_indices, check_length, check_positive, edge_list
+from tgx.graph.edges import check_indices, check_length, check_positive, edge_list, graph_of
 from tgx.graph.entries import check_normalization, laplacian_entries
 from tgx.graph.pattern import is_symmetric
 
@@ -55,7 +55,7 @@ class LaplacianLambdaMax(BaseTransform):
 
 
 def _weighted_edges(data: Data) -> tuple[Tensor, Tensor | None]:
-    graph = data.edge_index if "edge_index" in data else data.get("adj_t")
+    graph = graph_of(data)
     name, weight = "edge_weight", data.edge_weight
     if weight is None and data.edge_attr is not None and data.edge_attr.numel() == data.num_edges:
         name, weight = "edge_attr", data.edge_attr

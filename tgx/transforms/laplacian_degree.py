@@ -2,7 +2,7 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from tgx.graph.edges import check_indices, check_length, check_positive, edge_list
+from tgx.graph.edges import check_indices, check_length, check_positive, edge_list, graph_of
 from tgx.graph.entries import sum_at, without_loops
 
 
@@ -18,8 +18,7 @@ class LaplacianDegree(BaseTransform):
     """
 
     def forward(self, data: Data) -> Data:
-        graph = data.edge_index if "edge_index" in data else data.get("adj_t")
-        edge_index, weight, _ = edge_list(graph, data.edge_weight, "edge_weight")
+        edge_index, weight, _ = edge_list(graph_of(data), data.edge_weight, "edge_weight")
         check_indices(edge_index, data.num_nodes, "edge_index")
         check_length(weight, "edge_weight", edge_index.size(1), "edges")
         check_positive(weight, "edge_weight", allow_zero=True)

@@ -28,7 +28,7 @@ class SHOT(Descriptor):
         super().__init__(cat)
         self.relative_radius = relative_radius
 
-    def describe(self, pos: Tensor, face: Tensor) -> Tensor:
+    def _describe(self, pos: Tensor, face: Tensor) -> Tensor:
         surface = area(pos, clean_faces(face))
         if not 0 < surface < math.inf:
             raise ValueError(

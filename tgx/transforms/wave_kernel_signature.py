@@ -23,6 +23,6 @@ class WaveKernelSignature(Signature):
     def __init__(self, channels: int = 16, cat: bool = True) -> None:
         super().__init__(channels, cat)
 
-    def describe(self, pos: Tensor, face: Tensor) -> Tensor:
+    def _describe(self, pos: Tensor, face: Tensor) -> Tensor:
         energies = np.log(np.geomspace(*EIGENVALUES, self.channels)).tolist()
-        return self.by_piece(pos, face, lambda spectrum: wave_signature(spectrum, energies, SIGMA))
+        return self._by_piece(pos, face, lambda spectrum: wave_signature(spectrum, energies, SIGMA))
