@@ -141,7 +141,7 @@ def test_divergence_is_an_error(data):
 )
 def test_mistakes_are_caught_before_training(data, options, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(classification, "fit")
+    monkeypatch.delattr(classification, "train_runs")
     with pytest.raises((ValueError, OSError), match=message):
         classify(data, **options)
 
