@@ -30,5 +30,5 @@ def test_a_rank_that_dies_ends_the_job_and_leaves_a_checkpoint_that_opens(tmp_pa
 
     out, errors = torchrun(f"{line} 30", tmp_path).communicate(timeout=300)
     report = json.loads(out)  # one object, and so one rank's
-    assert (report["ranks"], errors, (tmp_path / "model").exists()) == (2, "", True)
+    assert (report["ranks"], errors, (tmp_path / "model").exists()) == (2, "tgx: going on from state\n", True)
     assert 50 <= report["local_nodes"] < 60

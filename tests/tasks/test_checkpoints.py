@@ -124,7 +124,7 @@ def test_another_jobs_file_is_refused_and_kept(tmp_path):
     named = block_graph(60, 0.8).update({"class_names": ["a", "b", "c"]})
     with pytest.raises(ValueError, match="a job with classes = 2, not 3"):
         tasks.classify(named, runs=2, epochs=6, K=3, checkpoint=file)
-    with pytest.raises(ValueError, match="a job with model = bernnet"):
+    with pytest.raises(ValueError, match="a job with another command"):
         jobs.operator(checkpoint=file)
     with pytest.raises(ValueError, match="not a tgx checkpoint"):
         jobs.classify(checkpoint=tmp_path / "model")

@@ -4,6 +4,7 @@ import pytest
 from tests import jobs
 from tests.oracles import assert_near
 from tgx import tasks
+from tgx.datasets import load_dataset
 from tgx.datasets.generated import block_graph
 
 
@@ -24,6 +25,12 @@ def test_the_filter_beats_the_mlp_alone(homophily):
     assert tasks.classify(data, **options).accuracy > tasks.classify(data, K=0, **options).accuracy + 0.1
 
 
+@pytest.mark.parametrize("model", ["bernnet", "chebnet2"])
+def test_a_few_labels_are_enough(model, real_data):
+    data = load_dataset("Cora", real_data("planetoid"))
+    assert tasks.classify(data, model=model, precompute=True, epochs=30).val_accuracy > 0.72
+
+
 def test_terms_in_a_file_give_the_same_weights(tmp_path):
     jobs.assert_same_weights(jobs.classify(terms_file=tmp_path / "terms.npy"), jobs.classify(precompute=True))
     assert np.load(tmp_path / "terms.npy").shape == (60, 4, 16)
@@ -32,6 +39,7 @@ def test_terms_in_a_file_give_the_same_weights(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"terms_file": "model.safetensors"}, r"ends in \.npy"),
         ({"batch_size": 8}, "batch_size needs precompute"),
         ({"precompute": True, "model": "chebnet"}, "one filter .* not chebnet"),
         ({"precompute": True, "filter_dropout": 0.1}, "no setting filter_dropout with precompute"),

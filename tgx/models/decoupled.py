@@ -2,7 +2,7 @@ from torch import Tensor
 from torch.nn import Linear
 
 from tgx._ops.features import Features, SparseFeatures, dropout
-from tgx.filters import Bernstein, ChebyshevNodes, Jacobi
+from tgx.filters import Bernstein, ChebyshevNodes, Jacobi, pagerank
 from tgx.graph import Laplacian
 from tgx.models.classifier import NodeClassifier
 from tgx.models.gpr import pagerank_filter
@@ -20,7 +20,8 @@ class DecoupledNet(NodeClassifier):
         in_channels: Features a node.
         out_channels: Classes.
         filter: The model whose filter it takes: ``"bernnet"``, ``"chebnet2"`` or ``"gpr"`` (whose terms need
-            ``self_loops=True``), or with one filter a feature, ``"jacobi"`` or ``"favard"``.
+            ``self_loops=True``), or with one filter a feature, ``"jacobi"`` or ``"favard"``. The first
+            two start as a low-pass filter.
         hidden_channels: The MLP's width.
         K: The filter's degree.
         alpha: As for ``GPRGNN``.
@@ -45,8 +46,8 @@ class DecoupledNet(NodeClassifier):
         sizes = {"in_channels": in_channels, "out_channels": out_channels, "hidden_channels": hidden_channels}
         super().__init__(**sizes, filter=filter, K=K, alpha=alpha, a=a, b=b, gamma=gamma, dropout=dropout)
         makers = {
-            "bernnet": lambda: PolyFilter(Bernstein(K), constraint="relu"),
-            "chebnet2": lambda: PolyFilter(ChebyshevNodes(K), constraint="relu"),
+            "bernnet": lambda: PolyFilter(Bernstein(K), constraint="relu", init=_low_pass(K)),
+            "chebnet2": lambda: PolyFilter(ChebyshevNodes(K), constraint="relu", init=_low_pass(K)),
             "gpr": lambda: pagerank_filter(K, alpha),
             "jacobi": lambda: DecayingFilter(Jacobi(K, a, b), in_channels, gamma),
             "favard": lambda: FavardFilter(K, in_channels),
@@ -71,3 +72,9 @@ class DecoupledNet(NodeClassifier):
     def _mlp(self, x: Tensor) -> Tensor:
         hidden = self.lin1(dropout(x, self.dropout, self.training)).relu()
         return self.lin2(dropout(hidden, self.dropout, self.training))
+
+
+def _low_pass(K: int) -> Tensor:
+    """Coefficients that fall from 1. From a flat start, the MLP overfits before the filter has moved."""
+    theta = Bernstein(K).sample(pagerank(0.1))
+    return theta / theta[0]

@@ -103,10 +103,12 @@ def _read(path: StrPath, job: dict[str, Any]) -> Any:
         with safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
             if metadata.get("format") != FORMAT:
-                raise ValueError(f"{path} is not a tgx checkpoint: {advice}")
+                raise ValueError(f"{path} is not a tgx checkpoint: name another file")
             tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
-        raise ValueError(f"{path} is damaged or is not a tgx checkpoint ({error}): {advice}") from None
+        raise ValueError(
+            f"{path} is damaged or is not a tgx checkpoint ({error}): name another file"
+        ) from None
     if (version := metadata.get("format_version", "")[:20]) != str(FORMAT_VERSION):
         raise ValueError(f"{path} has format version {version}, not {FORMAT_VERSION}: upgrade tgx")
     if checksum(text := metadata.get("contents", ""), tensors) != metadata.get("crc32"):
@@ -114,8 +116,16 @@ def _read(path: StrPath, job: dict[str, Any]) -> Any:
     contents = json.loads(
         text, object_hook=lambda each: tensors[each["$tensor"]] if "$tensor" in each else each
     )
-    for name, value in contents["job"].items():
-        if job.get(name) != value:
-            found = "other data" if name == "data" else f"{name} = {value}, not {job.get(name)}"
-            raise ValueError(f"{path} is the checkpoint of a job with {found}: {advice}")
+    if difference := _difference(contents["job"], job):
+        raise ValueError(f"{path} is the checkpoint of a job with {difference}: {advice}")
     return contents["state"]
+
+
+def _difference(stored: dict[str, Any], job: dict[str, Any]) -> str | None:
+    changed = [name for name, value in stored.items() if job.get(name) != value]
+    if not changed:
+        return None
+    if next(iter(stored)) not in job:  # each command has its own first key
+        return "another command"
+    name = next((name for name in changed if name != "data"), None)
+    return f"{name} = {stored[name]}, not {job.get(name)}" if name else "other data"

@@ -20,11 +20,12 @@ from tgx.models.registry import MODELS
 from tgx.tasks import inputs, outputs, scores
 from tgx.tasks.arguments import check_choice
 from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
-from tgx.tasks.node_feeds import Feed, GraphPart, MiniBatches, WholeGraph
+from tgx.tasks.node_feeds import Feed, GraphPart, MiniBatches, WholeGraph, default_partition
 from tgx.tasks.repeated_runs import train_runs
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
 from tgx.tasks.settings import Partition, Settings, Split, resolve
 from tgx.tasks.splitting import default_split, split_nodes
+from tgx.transforms.chebyshev_terms import check_terms_path
 
 PATIENT_STEPS, LEAST_PATIENCE = 200, 5  # the default with mini-batches, in steps and in epochs
 
@@ -104,6 +105,8 @@ def classify(
     check_choice("partition", partition, Partition)
     check_interval(checkpoint, checkpoint_seconds)
     _check_ranks(ranks, model, precompute)
+    partition = (partition or default_partition(ranks)) if ranks.count > 1 else None
+    check_terms_path(terms_file)
     device = choose_device(device)
     outputs.check_outputs([save, predictions, plot, terms_file, checkpoint], ranks=ranks)
     outputs.check_plot(plot, MODELS[model])

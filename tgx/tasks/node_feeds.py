@@ -17,6 +17,7 @@ from tgx.distributed.ranks import Ranks
 from tgx.graph.edges import check_indices, check_length, edge_list, graph_of
 from tgx.models.classifier import NodeClassifier
 from tgx.tasks import inputs
+from tgx.tasks.settings import Partition
 from tgx.transforms.chebyshev_terms import chebyshev_terms
 
 CHUNK_VALUES = 2**22  # of the terms, in one forward pass of an evaluation
@@ -50,7 +51,7 @@ class GraphPart(WholeGraph):
         check_indices(edges, len(y), "edge_index")
         check_length(weight, "edge_weight", edges.size(1), "edges")
         with ranks.failing_together():
-            owner = _owners(edges, len(y), ranks.count, method) if ranks.leads else None
+            owner = partition(edges, ranks.count, len(y), method=method).cpu() if ranks.leads else None
         self.owner, self.ranks, self.y = ranks.gather(owner)[0], ranks, y
         self.local_nodes = int(self.owner.bincount().max())
         own = (self.owner == ranks.rank).to(y.device)
@@ -118,12 +119,14 @@ class MiniBatches:
 Feed = WholeGraph | MiniBatches
 
 
-def _owners(edges: Tensor, num_nodes: int, count: int, method: Any) -> Tensor:
-    if method is None and find_spec("pymetis") is None:
+def default_partition(ranks: Ranks) -> Partition:
+    """METIS if rank 0, which cuts the graph, has it."""
+    if ranks.gather(find_spec("pymetis") is not None)[0]:
+        return "metis"
+    if ranks.leads:
         warnings.warn(
             "pymetis is not installed (the extra 'distributed'), so the ranks get ranges of node numbers, "
             "which may cut many edges",
             stacklevel=1,
         )
-        method = "ranges"
-    return partition(edges, count, num_nodes, method=method or "metis").cpu()
+    return "ranges"

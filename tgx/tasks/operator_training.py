@@ -135,7 +135,7 @@ def train_operator(
         "steps": steps,
         "boundary": boundary or "periodic",
     }
-    job |= {"points": points, "seed": seed, "shape": list(x.shape), **vars(chosen)}
+    job |= {"points": points, "seed": seed, "ranks": ranks.count, "shape": list(x.shape), **vars(chosen)}
     job["data"] = None if problem or not checkpoint else fingerprint([x, y, pos])
     record = Checkpoint(checkpoint, checkpoint_seconds, job, ranks)
 

@@ -3,6 +3,7 @@ import math
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -47,6 +48,7 @@ class ChebyshevTerms(BaseTransform):
         normalization: str | None = "sym",
         self_loops: bool = False,
     ) -> None:
+        check_terms_path(path)
         self.K = Chebyshev(K).K
         self.path, self.normalization, self.self_loops = path, normalization, self_loops
 
@@ -70,6 +72,11 @@ class ChebyshevTerms(BaseTransform):
     def __repr__(self) -> str:
         options = f"normalization={self.normalization}, self_loops={self.self_loops}"
         return f"{type(self).__name__}({self.K}, {options})"
+
+
+def check_terms_path(path: StrPath | None) -> None:
+    if path is not None and Path(path).suffix.lower() != ".npy":
+        raise ValueError(f"the terms would be written over {path}: name a file that ends in .npy")
 
 
 @torch.no_grad()
