@@ -11,7 +11,7 @@ import torch
 from scipy.spatial import ConvexHull
 from torch_geometric.data import Data
 
-from benchmarks.timing import median_times, resident_mib
+from benchmarks.timing import median_times, resident_mib, restart_peak
 from tgx.mesh.extra import require
 from tgx.mesh.surface import wind_consistently
 from tgx.transforms.geodesic_polar import GeodesicPolar
@@ -55,8 +55,7 @@ def measure_peak(mesh: Data, transform: GeodesicPolar, device: str) -> float:
         torch.cuda.reset_peak_memory_stats(device)
         transform(mesh)
         return (torch.cuda.max_memory_allocated(device) - before) / 2**20
-    Path("/proc/self/clear_refs").write_text("5")  # Linux restarts the high-water mark
-    before = resident_mib("VmRSS")
+    before = restart_peak()
     transform(mesh)
     return resident_mib("VmHWM") - before
 

@@ -10,7 +10,14 @@ import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
 
-from benchmarks.timing import check_agreement, median_times, resident_mib, skewed_graph, with_backward
+from benchmarks.timing import (
+    check_agreement,
+    median_times,
+    resident_mib,
+    restart_peak,
+    skewed_graph,
+    with_backward,
+)
 from tgx.nn import GMMConv
 
 
@@ -63,8 +70,7 @@ def measure_peak(case: Case, layer_type: type, device: str) -> tuple[float, floa
         return (torch.cuda.max_memory_allocated(device) - before) / 2**20, torch.cuda.max_memory_allocated(
             device
         ) / 2**20
-    Path("/proc/self/clear_refs").write_text("5")  # Linux restarts the high-water mark
-    before = resident_mib("VmRSS")
+    before = restart_peak()
     job()
     return resident_mib("VmHWM") - before, resident_mib("VmHWM")
 

@@ -21,7 +21,7 @@ import tyro
 from safetensors.torch import load_file, save_file
 from torch_geometric.data import Data
 
-from benchmarks.timing import resident_mib
+from benchmarks.timing import resident_mib, restart_peak
 from tgx.datasets.generated import block_graph
 from tgx.distributed import PartitionedLaplacian, partition
 from tgx.distributed.ranks import Ranks
@@ -100,8 +100,7 @@ def measure_rank(train: Train, folder: Path, rank: int, count: int) -> tuple[flo
         received.append(out.nbytes * (out.dim() == 2))
         return exchange(out, *args, **kwargs)
 
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    idle = resident_mib("VmRSS")
+    idle = restart_peak()
     with patch.object(dist, "all_to_all_single", counted):
         train(folder, Ranks(True))
     dist.barrier()

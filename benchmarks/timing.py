@@ -30,6 +30,12 @@ def resident_mib(field: str) -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
+def restart_peak() -> float:
+    """Restart Linux's high-water mark, ``VmHWM``, and return the MiB that it starts from."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return resident_mib("VmRSS")
+
+
 def with_backward(
     forward: Callable[[], Tensor], leaves: list[Tensor], grad: Tensor
 ) -> Callable[[], list[Tensor]]:
