@@ -1,7 +1,7 @@
 """The nodes that each run trains, validates and tests on."""
 
 from copy import copy
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx.datasets import split_masks
+from tgx.tasks.arguments import check_choice
 from tgx.tasks.settings import Split
 
 
@@ -20,8 +21,7 @@ def default_split(data: Data) -> Split:
 
 def split_nodes(data: Data, y: Tensor, split: Any, run: int, seed: int) -> list[Tensor]:
     """The indices of the labelled training, validation and test nodes."""
-    if split not in get_args(Split):
-        raise ValueError(f"unknown split {split!r}: choose from {', '.join(get_args(Split))}")
+    check_choice("split", split, Split)
     if split == "random":
         return _stratified(y.numpy(), np.random.default_rng([seed, run]))
     masks = split_masks(copy(data).update({"y": y}), split, run, seed)
