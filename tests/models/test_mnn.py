@@ -300,3 +300,8 @@ def test_wrong_inputs_are_named():
 def test_wrong_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         MNN(cluster_tree(torch.rand(9, 1), 2), **options)
+
+
+def test_one_kernel_layer_may_change_the_number_of_channels():
+    net = MNN(periodic_grid((16,), leaf=4), 2, 1, out_channels=2).double()
+    assert torch.autograd.gradcheck(net, torch.randn(2, 1, 16, dtype=torch.float64, requires_grad=True))

@@ -48,7 +48,7 @@ def _can_fuse(layers: list[Any], x: Tensor, act: nn.Module) -> bool:
         type(layer) is BoxConv
         and layer.slides
         and layer.bias is not None
-        and (layer.weight.shape, layer.weight.dtype) == (layers[0].weight.shape, x.dtype)
+        and (*layer.weight.shape[1:], layer.weight.dtype) == (x.size(-1), x.size(-1), x.dtype)
         and not (_is_watched(layer) or layer._needs_messages(x))
         for layer in layers
     )
