@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import tyro
 from torch_geometric.data import Data
 
-from tgx._atomic import write_atomically
+from tgx._storage import write_atomically
 from tgx.datasets import load_dataset, read_graph
 from tgx.tasks import classify
 from tgx.tasks.settings import DEFAULTS, Settings, resolve

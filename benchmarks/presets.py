@@ -7,7 +7,7 @@ from typing import Any
 import optuna
 from torch_geometric.data import Data
 
-from tgx._atomic import write_atomically
+from tgx._storage import write_atomically
 from tgx.tasks import classify
 from tgx.tasks.settings import DEFAULTS, PRESETS, Settings, resolve
 

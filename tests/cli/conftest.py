@@ -4,8 +4,9 @@ from tgx.cli import main
 
 
 @pytest.fixture
-def run(capsys):
+def run(capsys, tmp_path, monkeypatch):
     """Run a command line, and give its exit status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)  # a training command with no --out writes here
 
     def run(line):
         try:

@@ -3,7 +3,6 @@ import time
 
 import numpy as np
 import psutil
-from safetensors import safe_open
 
 from tests.ranks import torchrun
 from tgx.datasets.generated import block_graph
@@ -11,9 +10,8 @@ from tgx.tasks.checkpoints import Checkpoint
 
 
 def epochs_in(file):
-    with safe_open(file, "pt") as opened:
-        job = json.loads(opened.metadata()["contents"])["job"]
-    return len(Checkpoint(file, job=job).restored["run"]["losses"])
+    with Checkpoint(file) as checkpoint:
+        return len(checkpoint.restored["run"]["losses"])
 
 
 def test_a_rank_that_dies_ends_the_job_and_leaves_a_checkpoint_that_opens(tmp_path):

@@ -66,7 +66,7 @@ def test_version_1_files_keep_their_outputs(name):
     ("changes", "message"),
     [
         ({"format": "pt"}, "not a tgx model"),
-        ({"format_version": "2"}, "version 2.*upgrade"),
+        ({"format_version": "99"}, "version 99.*upgrade"),
         ({"format_version": "one"}, "damaged"),
         ({"model": "os.system"}, "unknown model 'os.system'"),
         ({"config": "{"}, "damaged"),

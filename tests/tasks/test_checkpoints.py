@@ -133,7 +133,7 @@ def test_another_jobs_file_is_refused_and_kept(tmp_path):
     assert file.read_bytes() == whole
 
     with safe_open(file, "pt") as opened:
-        save_file(load_file(file), tmp_path / "newer", opened.metadata() | {"format_version": "2"})
+        save_file(load_file(file), tmp_path / "newer", opened.metadata() | {"format_version": "99"})
     with pytest.raises(ValueError, match="upgrade tgx"):
         jobs.classify(checkpoint=tmp_path / "newer")
     for content in b"", whole[:-1], whole[:-1] + bytes([whole[-1] ^ 1]):

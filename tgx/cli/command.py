@@ -1,8 +1,10 @@
 """What every command has."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import tyro
 
@@ -43,3 +45,8 @@ class Training(Command):
     @property
     def trains(self) -> bool:
         return True
+
+
+def new_model_name(kind: str) -> Path:
+    """A name in the working folder. Its random part keeps apart jobs that start together."""
+    return Path(f"{kind}-{datetime.now():%Y%m%d-%H%M%S}-{uuid4().hex[:4]}.safetensors")

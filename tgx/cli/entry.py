@@ -1,10 +1,13 @@
 """Parse the arguments, run a command, and print its report or what went wrong."""
 
+import io
 import json
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import tyro
@@ -23,8 +26,10 @@ LOST_RANK = ("Connection closed by peer", "Connection reset by peer", "Broken pi
 
 def main(args: Sequence[str] | None = None) -> int:
     """Run ``tgx`` with these arguments, by default the process's own, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a redirected one may lack a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with launch.deferring_to_rank_0():
+        with _unwinding_on_sigterm(), launch.deferring_to_rank_0():
             command = _parse(args)
             if not (command.trains or launch.leads()):
                 return 0
@@ -32,10 +37,10 @@ def main(args: Sequence[str] | None = None) -> int:
                 warnings.filterwarnings("ignore", "Sparse (CS. tensor support|invariant checks)")
                 warnings.showwarning = _show_warning
                 report = launch.run(command)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interruption:
         if launch.leads():
             print("tgx: interrupted", file=sys.stderr)
-        return 130
+        return 128 + (signal.SIGTERM if isinstance(interruption, _Terminated) else signal.SIGINT)
     except (ValueError, FloatingPointError, ModuleNotFoundError) as error:
         return _fail(str(error))
     except OSError as error:
@@ -49,6 +54,27 @@ def main(args: Sequence[str] | None = None) -> int:
     if launch.leads():
         print(json.dumps(report.values, allow_nan=False) if command.json else "\n".join(report.lines))
     return 0
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Python's default ends the process at once, and would leave drafts and locks behind."""
+
+    def terminate(*_: Any) -> None:
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _parse(args: Sequence[str] | None) -> Command:

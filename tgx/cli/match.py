@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import tyro
 
 from tgx import tasks
-from tgx.cli.command import Command, Report, Training
+from tgx.cli.command import Command, Report, Training, new_model_name
 from tgx.cli.launch import rank_count
 
 Model = Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="MODEL")]
@@ -18,8 +18,8 @@ class Train(Training):
 
     shapes: Shapes
     """A folder of meshes, an .npz with pos and face, or your copy of FAUST."""
-    out: Path
-    """Write the model here."""
+    out: Path | None = None
+    """Write the model here. By default under a new name in the working folder."""
     holdout: int | None = None
     """Score this many of the last shapes, and train on the others. By default a fifth."""
     minutes: float | None = None
@@ -48,12 +48,13 @@ class Train(Training):
     def run(self) -> Report:
         options = {name: value for name, value in vars(self).items() if name not in ("json", "cache")}
         options["root"] = self.root if self.cache else None
+        out = options["out"] = self.out or new_model_name("matcher")
         result = tasks.train_matcher(**options, distributed=rank_count() > 1)
         lines = [
             f"{result.parameters:,} parameters, {result.steps:,} steps on {result.copies:,} prepared copies "
             f"in {result.seconds:.1f} s",
             _describe(result.scores) if result.scores else "No shape was held out, so there are no scores",
-            *_written(model=self.out, curve=self.plot),
+            *_written(model=out, curve=self.plot),
         ]
         values = {name: value for name, value in vars(result).items() if name not in ("scores", "model")}
         return Report(
@@ -61,6 +62,7 @@ class Train(Training):
             {
                 **_values(result.scores),
                 "design": self.design,
+                "out": str(out),
                 "seed": self.seed,
                 "ranks": rank_count(),
                 **values,

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import tyro
 
 from tgx import tasks
-from tgx.cli.command import Command, Report, Training
+from tgx.cli.command import Command, Report, Training, new_model_name
 from tgx.cli.launch import rank_count
 from tgx.tasks.arguments import check_budget
 from tgx.tasks.operator_settings import Boundary, OperatorSettings, Problem, Recipe
@@ -20,7 +20,7 @@ class Train(Training):
     data: Path | None = None
     """Your own fields: an .npz or .pt with x and y, and with pos for scattered points."""
     out: Path | None = None
-    """Write the model here."""
+    """Write the model here. By default under a new name in the working folder."""
     minutes: float | None = None
     """The training time. By default 10."""
     steps: int | None = None
@@ -47,12 +47,13 @@ class Train(Training):
         check_budget(self.minutes, self.steps)
         self.settings.check()
         options = {name: value for name, value in vars(self).items() if name not in ("json", "settings")}
+        out = options["out"] = self.out or new_model_name("operator")
         result = tasks.train_operator(**options, **self.settings.given(), distributed=rank_count() > 1)
         lines = [
             f"MNN with {result.parameters:,} parameters, {result.steps:,} steps in {result.seconds:.1f} s",
             f"Relative error {result.relative_error:.2e} on the test samples "
             f"({result.validation_error:.2e} on the validation samples)",
-            f"Wrote the model to {self.out}" if self.out else "The model was not kept: add --out FILE",
+            f"Wrote the model to {out}",
         ]
         if self.plot is not None:
             lines.append(f"Wrote the plot to {self.plot}")
@@ -61,6 +62,7 @@ class Train(Training):
             lines,
             {
                 "problem": self.problem,
+                "out": str(out),
                 "recipe": self.recipe,
                 "seed": self.seed,
                 "ranks": rank_count(),

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from tgx._atomic import write_atomically
+from tgx._storage import write_atomically
 
 
 def read_cache(path: Path, grid: tuple[int, ...]) -> tuple[Tensor, Tensor] | None:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
-from tgx._atomic import StrPath, check_writable
+from tgx._progress import progress_bar
+from tgx._storage import StrPath, check_writable
 from tgx.datasets.kohn_sham import solve_kohn_sham
 from tgx.datasets.potentials import (
     KOHN_SHAM_BOXES,
@@ -136,8 +136,7 @@ def _generate(
         check_writable(path)  # before the work, not after it
 
     size = (2**19 if device.type == "cpu" else 2**23) // points
-    disable = None if progress else True
-    with tqdm(desc=problem.key, total=samples, initial=known, leave=False, disable=disable) as bar:
+    with progress_bar(shown=progress, desc=problem.key, total=samples, initial=known) as bar:
         for start in range(known, samples, size):
             stop = min(start + size, samples)
             v[start:stop] = problem.draw(int(seed), range(start, stop))

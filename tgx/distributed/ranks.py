@@ -43,6 +43,12 @@ class Ranks:
             return value
         return self.sum(torch.tensor(value if self.leads else 0, dtype=torch.float64, device=device)).item()
 
+    def largest(self, value: int, device: torch.device) -> int:
+        if self.count == 1:
+            return value
+        dist.all_reduce(shared := torch.tensor(value, device=device), dist.ReduceOp.MAX, self.group)
+        return int(shared)
+
     @contextmanager
     def failing_together(self) -> Iterator[None]:
         """Raise one rank's error over bad input on all. The block holds no collective call."""

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx._atomic import StrPath, write_atomically
 from tgx._naming import naming
+from tgx._storage import StrPath, write_atomically
 from tgx.mesh import obj, off, ply, stl
 from tgx.mesh.limits import check_limit
 from tgx.mesh.polygons import Polygons, triangulate

@@ -9,10 +9,11 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from tgx._atomic import StrPath, write_atomically
+from tgx._migrations import upgrade_model
+from tgx._storage import StrPath, write_atomically
 from tgx.models.registry import SAVED_MODELS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DTYPES = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
 
 
@@ -57,6 +58,7 @@ def load(path: StrPath) -> Any:
         config = json.loads(metadata["config"])
         if checksum(metadata["config"], state) != metadata["crc32"]:
             raise ValueError("its checksum does not match")
+        upgrade_model(int(metadata["format_version"]), metadata["model"], config, state)
         _check_shapes(metadata["model"], config, state)
     except KeyError as error:
         raise ValueError(f"{path} is damaged: its metadata has no {error}") from None

@@ -5,43 +5,62 @@ import math
 import os
 import zlib
 from collections.abc import Iterable
+from contextlib import ExitStack
 from time import perf_counter
-from typing import Any
+from typing import Any, Self
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from tgx._atomic import StrPath, write_atomically
+from tgx._migrations import upgrade_checkpoint
+from tgx._storage import StrPath, locked, write_atomically
 from tgx.distributed.ranks import ALONE, Ranks
 from tgx.models.files import checksum
 
-FORMAT, FORMAT_VERSION = "tgx-checkpoint", 1
+FORMAT, FORMAT_VERSION = "tgx-checkpoint", 2
 SECONDS = 30.0
+ADVICE = "name another file, or delete this one to start again"
 
 
 class Checkpoint:
     """Only rank 0 touches the file. Without a path, nothing is restored and nothing is ever due.
 
-    ``job`` holds whatever decides the result. A file that another job wrote is refused, and left as it is.
+    It is opened with ``with``, which keeps other jobs from the file. A job then takes the settings that the
+    user left out from ``held``, so that no change of a default alters a resumed run, and calls ``claim``.
     """
 
     def __init__(
-        self,
-        path: StrPath | None = None,
-        seconds: float | None = None,
-        job: dict[str, Any] | None = None,
-        ranks: Ranks = ALONE,
+        self, path: StrPath | None = None, seconds: float | None = None, ranks: Ranks = ALONE
     ) -> None:
-        self.path, self.ranks, self.job = path, ranks, job or {}
+        self.path, self.ranks = path, ranks
         self.seconds = SECONDS if seconds is None else seconds
-        state = None
-        with ranks.failing_together():
-            if path is not None and ranks.leads and os.path.exists(path):
-                state = _read(path, self.job)
-        self.restored: Any = ranks.gather(state)[0]
-        self._written = perf_counter()
+        self.held: dict[str, Any] = {}  # the job that wrote the file
+        self.job: dict[str, Any] = {}
+        self.restored: Any = None
+        self._lock = ExitStack()
+
+    def __enter__(self) -> Self:
+        contents: tuple[dict[str, Any], Any] = {}, None
+        with ExitStack() as lock:
+            with self.ranks.failing_together():
+                if self.path is not None and self.ranks.leads:
+                    lock.enter_context(locked(self.path, wait=False))
+                    if os.path.exists(self.path):
+                        contents = _read(self.path)
+            self.held, self.restored = self.ranks.gather(contents)[0]
+            self._lock = lock.pop_all()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._lock.close()
+
+    def claim(self, job: dict[str, Any]) -> None:
+        """``job`` holds whatever decides the result. Another job's file is refused, and left as it is."""
+        if difference := _difference(self.held, job):
+            raise ValueError(f"{self.path} is the checkpoint of a job with {difference}: {ADVICE}")
+        self.job, self._written = job, perf_counter()
 
     def is_due(self, device: torch.device) -> bool:
         if self.path is None:
@@ -56,9 +75,8 @@ class Checkpoint:
                 {"job": self.job, "state": state}, default=lambda value: _set_aside(value, tensors)
             )
             metadata = {"format": FORMAT, "format_version": str(FORMAT_VERSION), "contents": text}
-            write_atomically(
-                self.path, safetensors.torch.save(tensors, metadata | {"crc32": checksum(text, tensors)})
-            )
+            content = safetensors.torch.save(tensors, metadata | {"crc32": checksum(text, tensors)})
+            write_atomically(self.path, content, private=True)
         self._written = perf_counter()
 
 
@@ -96,8 +114,7 @@ def _set_aside(value: Any, tensors: dict[str, Tensor]) -> Any:
     return {"$tensor": key}
 
 
-def _read(path: StrPath, job: dict[str, Any]) -> Any:
-    advice = "name another file, or delete this one to start again"
+def _read(path: StrPath) -> tuple[dict[str, Any], Any]:
     open(path, "rb").close()  # safetensors' own errors leave out the path
     try:
         with safe_open(path, framework="pt") as file:
@@ -109,16 +126,15 @@ def _read(path: StrPath, job: dict[str, Any]) -> Any:
         raise ValueError(
             f"{path} is damaged or is not a tgx checkpoint ({error}): name another file"
         ) from None
-    if (version := metadata.get("format_version", "")[:20]) != str(FORMAT_VERSION):
-        raise ValueError(f"{path} has format version {version}, not {FORMAT_VERSION}: upgrade tgx")
+    if (version := metadata.get("format_version", "")[:20]) not in map(str, range(1, FORMAT_VERSION + 1)):
+        raise ValueError(f"{path} has format version {version}, newer than {FORMAT_VERSION}: upgrade tgx")
     if checksum(text := metadata.get("contents", ""), tensors) != metadata.get("crc32"):
-        raise ValueError(f"{path} is damaged, as its checksum does not match: {advice}")
+        raise ValueError(f"{path} is damaged, as its checksum does not match: {ADVICE}")
     contents = json.loads(
         text, object_hook=lambda each: tensors[each["$tensor"]] if "$tensor" in each else each
     )
-    if difference := _difference(contents["job"], job):
-        raise ValueError(f"{path} is the checkpoint of a job with {difference}: {advice}")
-    return contents["state"]
+    upgrade_checkpoint(int(version), contents["job"], contents["state"])
+    return contents["job"], contents["state"]
 
 
 def _difference(stored: dict[str, Any], job: dict[str, Any]) -> str | None:

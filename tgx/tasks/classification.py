@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import Tensor
 from torch_geometric.data import Data
-from tqdm import tqdm
 
 from tgx import models
-from tgx._atomic import StrPath
+from tgx._progress import progress_bar
+from tgx._storage import StrPath
 from tgx.distributed.ranks import Ranks
 from tgx.graph.edges import edge_list, graph_of
 from tgx.models.classifier import NodeClassifier
@@ -25,6 +25,7 @@ from tgx.tasks.repeated_runs import train_runs
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
 from tgx.tasks.settings import Partition, Settings, Split, resolve
 from tgx.tasks.splitting import default_split, split_nodes
+from tgx.tasks.stopping import Stop
 from tgx.transforms.chebyshev_terms import check_terms_path
 
 PATIENT_STEPS, LEAST_PATIENCE = 200, 5  # the default with mini-batches, in steps and in epochs
@@ -81,7 +82,7 @@ def classify(
         save: Where to write the model.
         predictions: Where to write a CSV of every node's predicted class.
         plot: Where to draw the learned response, or the kernels of a ``MoNet``.
-        progress: Whether to show a progress bar, if stderr is a terminal.
+        progress: Whether to show progress on stderr.
         precompute: Train a ``DecoupledNet`` with this model's filter, in mini-batches of precomputed terms.
         terms_file: Do that with the terms in this ``.npy`` file instead of in memory.
         checkpoint: Keep the job's state in this file, and go on from it if it is there.
@@ -119,37 +120,39 @@ def classify(
         steps = math.ceil(len(splits[0][0]) / chosen["batch_size"])
         chosen["patience"] = max(LEAST_PATIENCE, math.ceil(PATIENT_STEPS / steps))
 
-    job = {"model": model, "precompute": precompute, "split": split, "runs": runs, "seed": seed, **chosen}
-    job |= {
-        "classes": len(class_names),
-        "ranks": ranks.count,
-        "partition": partition,
-        "data": checkpoint and _fingerprint(data, y, splits),
-    }
-    record = Checkpoint(checkpoint, checkpoint_seconds, job, ranks)
-    preprocessing = Preprocessing(
-        data.x.size(1), normalize=chosen["normalize"], undirected=not chosen["directed"]
-    )
-    preprocessing.fit(data.x)
+    with Checkpoint(checkpoint, checkpoint_seconds, ranks) as record:
+        job = {"model": model, "precompute": precompute, "split": split, "runs": runs, "seed": seed, **chosen}
+        job |= {
+            "classes": len(class_names),
+            "ranks": ranks.count,
+            "partition": partition,
+            "data": checkpoint and _fingerprint(data, y, splits),
+        }
+        record.claim(job)
+        preprocessing = Preprocessing(
+            data.x.size(1), normalize=chosen["normalize"], undirected=not chosen["directed"]
+        )
+        preprocessing.fit(data.x)
 
-    def build() -> NodeClassifier:
-        cls = models.DecoupledNet if precompute else MODELS[model]
-        return _build(cls, deepcopy(preprocessing), class_names, chosen | {"filter": model}).to(device)
+        def build() -> NodeClassifier:
+            cls = models.DecoupledNet if precompute else MODELS[model]
+            return _build(cls, deepcopy(preprocessing), class_names, chosen | {"filter": model}).to(device)
 
-    with seeded(seed, 0, device):
-        given = build(), data, y.to(device)
-    feed: Feed
-    if precompute:
-        feed = MiniBatches(*given, chosen["batch_size"], terms_file)
-    else:
-        feed = GraphPart(*given, ranks, partition) if ranks.count > 1 else WholeGraph(*given)
-    hidden = None if progress and ranks.leads else True
-    with tqdm(total=chosen["epochs"], unit="epoch", leave=False, disable=hidden) as bar:
-        each_run, network, logits = train_runs(build, feed, splits, chosen, seed, record, bar, name)
+        with seeded(seed, 0, device):
+            given = build(), data, y.to(device)
+        feed: Feed
+        if precompute:
+            feed = MiniBatches(*given, chosen["batch_size"], terms_file)
+        else:
+            feed = GraphPart(*given, ranks, partition) if ranks.count > 1 else WholeGraph(*given)
+        with Stop(ranks) as stop:
+            with progress_bar(shown=progress and ranks.leads, total=chosen["epochs"], unit="epoch") as bar:
+                each_run, network, logits = train_runs(
+                    build, feed, splits, chosen, seed, record, stop, bar, name
+                )
+            stop.save(network.cpu(), save)
 
-    network, probabilities = network.cpu(), logits.softmax(1)
-    if save is not None and ranks.leads:
-        models.save(network, save)
+    probabilities = logits.softmax(1)
     if predictions is not None and ranks.leads:
         outputs.write_predictions(predictions, data, class_names, probabilities)
     if plot is not None and ranks.leads:

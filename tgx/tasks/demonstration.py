@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tgx._atomic import StrPath
+from tgx._storage import StrPath
 from tgx.datasets.generated import block_graph
 from tgx.tasks import outputs
 from tgx.tasks.classification import Classification, classify

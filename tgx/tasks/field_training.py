@@ -9,14 +9,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import Module
-from tqdm import tqdm
 
+from tgx._progress import SHARE, progress_bar
 from tgx.distributed.ranks import Ranks
 from tgx.tasks.checkpoints import Checkpoint, moments_of, restore_moments
 from tgx.tasks.field_samples import Samples
 from tgx.tasks.field_steps import GraphedStep, Step, weighted_errors
 from tgx.tasks.operator_settings import OperatorSettings
 from tgx.tasks.runtime import random_state, restore_random_state
+from tgx.tasks.stopping import Stop
 
 WARM_UP = 0.02  # of the budget
 CHUNK_VALUES = 2**17  # input values in one forward pass of an evaluation
@@ -47,6 +48,7 @@ def fit_fields(
     periodic: bool = True,
     progress: bool = True,
     checkpoint: Checkpoint | None = None,
+    stop: Stop | None = None,
 ) -> Fit:
     """Train until ``seconds`` or ``steps`` run out, and leave the model at its best, in evaluation mode.
 
@@ -56,7 +58,7 @@ def fit_fields(
     """
     assert settings.batch_size is not None
     assert settings.lr is not None
-    checkpoint, device = checkpoint or Checkpoint(), train.x.device
+    checkpoint, stop, device = checkpoint or Checkpoint(), stop or Stop(), train.x.device
     ranks, size = checkpoint.ranks, min(settings.batch_size, len(train.x))
     if size < ranks.count:
         raise ValueError(f"a batch of {size} samples cannot be shared among {ranks.count} ranks")
@@ -87,9 +89,8 @@ def fit_fields(
         )
 
     at.elapsed = clock()
-    style = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-    with tqdm(total=1, bar_format=style, leave=False, disable=None if progress else True) as bar:
-        while not at.is_over:
+    with progress_bar(shown=progress, desc="training", total=1, bar_format=SHARE) as bar:
+        while not (at.is_over or stop.cut_short):
             batch = at.next_batch(len(train.x), size, device)
             spent = min(max(at.elapsed / seconds, (at.done - 0.5) / steps), 1)
             try:
@@ -109,10 +110,12 @@ def fit_fields(
                     raise _diverged(f"the loss is {value} at step {at.done}")
                 bar.set_postfix_str(f"loss {value:.2e}, validation error {best.latest:.2e}", refresh=False)
                 bar.update(spent - bar.n)
-            if at.is_over or checkpoint.is_due(device):
+            if at.is_over or stop.is_asked(device) or checkpoint.is_due(device):
                 save()
                 at.elapsed = clock()
-    if best.error > DIVERGED * max(best.untrained, 1):
+    if stop.cut_short:  # after the checkpoint, so that a resumed run validates where an unbroken one does
+        best.update(at.done)
+    elif best.error > DIVERGED * max(best.untrained, 1):
         raise _diverged(f"the validation error rose from {best.untrained:.2g} to {best.error:.2g}")
     model.zero_grad()
     model.load_state_dict(best.state)
@@ -126,7 +129,7 @@ def apply_in_chunks(model: Module, x: Tensor, progress: bool = False) -> Tensor:
     device = next(model.parameters()).device
     chunks = x.split(max(1, CHUNK_VALUES // x[0].numel()))
     if progress:
-        chunks = tqdm(chunks, unit="chunk", leave=False, disable=None)
+        chunks = progress_bar(chunks, shown=True, unit="chunk")
     return torch.cat([model(chunk.to(device)).to(x.device) for chunk in chunks])
 
 

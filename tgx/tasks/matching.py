@@ -11,10 +11,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from tqdm import tqdm
 
 from tgx import models
-from tgx._atomic import StrPath, write_atomically
+from tgx._progress import progress_bar
+from tgx._storage import StrPath, write_atomically
 from tgx.datasets.shape_folders import find_meshes, find_point_files
 from tgx.datasets.shapes import read_shapes
 from tgx.distributed.ranks import Ranks
@@ -82,7 +82,7 @@ def train_matcher(
         plot: Where to draw the held-out shapes' Princeton curve.
         seed: Fixes the copies, the weights and the order of the steps.
         device: By default CUDA, where present.
-        progress: Whether to show progress bars, if stderr is a terminal.
+        progress: Whether to show progress on stderr.
         checkpoint, checkpoint_seconds: As for ``classify``.
         distributed: Train with DDP on the ranks of the default process group, a shape each in a step. All of
             them make this call with the same arguments, and rank 0 writes the files.
@@ -118,9 +118,9 @@ def train_matcher(
     job |= {"minutes": minutes, "steps": steps, "augment": augment, "holdout": holdout, "seed": seed}
     parts = (part for shape in train for part in (shape.pos, shape.face, shape.point_index))
     job |= {"ranks": ranks.count, "data": checkpoint and fingerprint(parts)}
-    record = Checkpoint(checkpoint, checkpoint_seconds, job, ranks)
 
-    with seeded(seed, 0, device):
+    with Checkpoint(checkpoint, checkpoint_seconds, ranks) as record, seeded(seed, 0, device):
+        record.claim(job)
         model = ShapeMatcher(train[0], design, width=width, depth=depth, resolution=resolution).to(device)
         fit = fit_shapes(
             model,
@@ -131,11 +131,10 @@ def train_matcher(
             augment=augment,
             seed=seed,
             cache=None if root is None else Path(root, "matching").expanduser(),
+            out=out,
             progress=progress,
             checkpoint=record,
         )
-    if out is not None and ranks.leads:
-        models.save(model, out)
     scores = _score(model, test, True, plot if ranks.leads else None, progress) if test else None
     parameters = sum(parameter.numel() for parameter in model.parameters())
     return TrainedMatcher(
@@ -162,7 +161,7 @@ def evaluate_matcher(
         refine: As for ``ShapeMatcher.match``.
         plot: Where to draw the Princeton curve.
         device: By default CUDA, where present.
-        progress: Whether to show a progress bar, if stderr is a terminal.
+        progress: Whether to show progress on stderr.
 
     Returns:
         The scores, with ``errors`` as ``[shapes, points]``.
@@ -216,7 +215,7 @@ def predict_matches(
 def _score(
     model: ShapeMatcher, shapes: list[Data], refine: bool, plot: StrPath | None, progress: bool
 ) -> MatchScores:
-    bar = tqdm(shapes, "scoring", unit="shape", leave=False, disable=None if progress else True)
+    bar = progress_bar(shapes, shown=progress, desc="scoring", unit="shape")
     predicted = torch.stack([model.match(shape, refine=refine)[shape.point_index] for shape in bar])
     welded = normal_form(model.template, pieces=len(model.template_pos))  # a seam is no distance
     vertex = welded.corners[:, 0]

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx._atomic import StrPath
 from tgx._ops.features import SparseFeatures
+from tgx._storage import StrPath
 from tgx.distributed import PartitionedLaplacian, partition
 from tgx.distributed.ranks import Ranks
 from tgx.graph.edges import check_indices, check_length, edge_list, graph_of

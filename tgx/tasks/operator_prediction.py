@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tgx._atomic import StrPath
+from tgx._storage import StrPath
 from tgx.datasets.fields import read_inputs
 from tgx.models import MNN, load
 from tgx.tasks import outputs

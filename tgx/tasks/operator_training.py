@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tgx import models
-from tgx._atomic import StrPath
+from tgx._storage import StrPath
 from tgx.datasets.fields import Pairs, read_pairs
 from tgx.datasets.problems import PROBLEMS
 from tgx.distributed.ranks import Ranks
@@ -31,6 +30,7 @@ from tgx.tasks.operator_settings import (
     resolve,
 )
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
+from tgx.tasks.stopping import Stop
 
 BEST_LEAF = 4.5
 
@@ -87,7 +87,7 @@ def train_operator(
         plot: Where to draw a test prediction beside the truth.
         seed: Fixes the generated samples, the split, the points, the weights and the batches.
         device: By default CUDA, where present.
-        progress: Whether to show progress bars, if stderr is a terminal.
+        progress: Whether to show progress on stderr.
         checkpoint, checkpoint_seconds: As for ``classify``.
         distributed: Train with DDP on the ranks of the default process group, which share each batch. All of
             them make this call with the same arguments, and rank 0 writes the files.
@@ -137,29 +137,32 @@ def train_operator(
     }
     job |= {"points": points, "seed": seed, "ranks": ranks.count, "shape": list(x.shape), **vars(chosen)}
     job["data"] = None if problem or not checkpoint else fingerprint([x, y, pos])
-    record = Checkpoint(checkpoint, checkpoint_seconds, job, ranks)
 
-    with seeded(seed, 0, device):
+    with Checkpoint(checkpoint, checkpoint_seconds, ranks) as record, seeded(seed, 0, device):
+        record.claim(job)
         model = _build(pairs, chosen, boundary or "periodic").to(device)
-        fit = fit_fields(
-            model,
-            normalization.apply(x[train], y[train]).to(device),
-            normalization.apply(x[validation], y[validation]).to(device),
-            chosen,
-            seconds=math.inf if steps else 60 * (minutes or MINUTES),
-            steps=steps or math.inf,
-            periodic=boundary != "zero",
-            progress=progress,
-            checkpoint=record,
-        )
-    model.set_normalization(*(value.to(device) for value in normalization))
+        with Stop(ranks) as stop:
+            fit = fit_fields(
+                model,
+                normalization.apply(x[train], y[train]).to(device),
+                normalization.apply(x[validation], y[validation]).to(device),
+                chosen,
+                seconds=math.inf if steps else 60 * (minutes or MINUTES),
+                steps=steps or math.inf,
+                periodic=boundary != "zero",
+                progress=progress,
+                checkpoint=record,
+                stop=stop,
+            )
+            model.set_normalization(*(value.to(device) for value in normalization))
+            model.channel_axis = channel_axis
+            stop.save(model, out)
+    model.channel_axis = None
     prediction = apply_in_chunks(model, x[test])
     errors = relative_errors(prediction, y[test])
     if not errors.isfinite().all():
         raise FloatingPointError("the trained model's output on the test samples is not finite")
     model.cpu().channel_axis = channel_axis
-    if out is not None and ranks.leads:
-        models.save(model, out)
     if plot is not None and ranks.leads:
         typical = int(errors.argsort()[len(errors) // 2])
         title = f"The median test sample: relative error {errors[typical]:.2e}"

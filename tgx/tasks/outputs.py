@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx._atomic import StrPath, check_writable, write_atomically
+from tgx._storage import StrPath, check_writable, write_atomically
 from tgx.distributed.ranks import ALONE, Ranks
 from tgx.models.monet import MoNet
 

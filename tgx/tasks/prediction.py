@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx._atomic import StrPath
+from tgx._storage import StrPath
 from tgx.models import MNN, load
 from tgx.models.classifier import NodeClassifier
 from tgx.tasks import inputs, outputs, scores

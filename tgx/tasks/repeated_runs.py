@@ -13,6 +13,7 @@ from tgx.tasks import scores
 from tgx.tasks.checkpoints import Checkpoint
 from tgx.tasks.node_feeds import Feed
 from tgx.tasks.runtime import part_streams, random_state, restore_random_state, seeded
+from tgx.tasks.stopping import Stop
 from tgx.tasks.training import Run
 
 
@@ -31,6 +32,7 @@ def train_runs(
     settings: dict[str, Any],
     seed: int,
     checkpoint: Checkpoint,
+    stop: Stop,
     bar: tqdm,
     title: str,
 ) -> Outcome:
@@ -47,17 +49,19 @@ def train_runs(
                 run.load_state_dict(state.pop("run"))
                 restore_random_state(state.pop("random")[ranks.rank], device)
                 bar.update(len(run.losses))
-            while not run.is_over:
+            while not (run.is_over or stop.cut_short):
                 run.epoch()
                 bar.update()
-                if checkpoint.is_due(device):
+                if stop.is_asked(device) or checkpoint.is_due(device):
                     checkpoint.save(
                         state | {"run": run.state_dict(), "random": ranks.gather(random_state(device))}
                     )
-        logits = _logits(run.model, run.best["weights"], feed)
-        state["scores"].append(_score(logits, y, test, "") | _score(logits, y, val, "val_"))
         if state["best"] is None or run.best["loss"] < state["best"]["loss"]:
             state["best"] = run.best
+        if stop.cut_short:
+            break
+        logits = _logits(run.model, run.best["weights"], feed)
+        state["scores"].append(_score(logits, y, test, "") | _score(logits, y, val, "val_"))
         bar.set_postfix_str(
             f"accuracy {fmean(each['accuracy'] for each in state['scores']):.1%}", refresh=False
         )

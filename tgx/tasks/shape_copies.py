@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 from torch_geometric.data import Data
 
-from tgx._atomic import write_atomically
+from tgx._storage import write_atomically
 from tgx.distributed.ranks import ALONE, Ranks
 from tgx.mesh.normal_form import normal_form
 from tgx.mesh.resampling import Resampled, to_resolution

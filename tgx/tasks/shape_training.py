@@ -13,12 +13,15 @@ import torch
 from torch_geometric.data import Data
 from tqdm import tqdm
 
+from tgx._progress import SHARE, progress_bar
+from tgx._storage import StrPath
 from tgx.models.shape_inputs import Inputs
 from tgx.models.shape_matcher import ShapeMatcher
 from tgx.tasks.checkpoints import Checkpoint
 from tgx.tasks.runtime import part_streams, random_state, restore_random_state
 from tgx.tasks.shape_copies import Copy, make_copies
 from tgx.tasks.shape_steps import ShapeStep
+from tgx.tasks.stopping import Stop
 
 PREPARING = 0.25  # of the time; twice that if some shape has no copy yet
 MOST_COPIES = 2000  # unless there are more shapes
@@ -45,19 +48,18 @@ def fit_shapes(
     augment: bool,
     seed: int,
     cache: Path | None,
+    out: StrPath | None,
     progress: bool,
     checkpoint: Checkpoint,
 ) -> Fit:
-    """Prepare copies and train on them until ``seconds`` or ``steps`` run out. The time covers both.
+    """Prepare copies, train on them until ``seconds`` or ``steps`` run out, and write the model to ``out``.
 
-    A resumed run makes the same copies again, off the clock. The ranks are those of ``checkpoint``.
+    The time covers preparing too, but a resumed run makes the same copies again off the clock. The ranks are
+    those of ``checkpoint``.
     """
     start, ranks, state = perf_counter(), checkpoint.ranks, checkpoint.restored
     device = model.template_face.device
-    style = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-    with tqdm(
-        desc="preparing", total=1, bar_format=style, leave=False, disable=None if progress else True
-    ) as bar:
+    with progress_bar(shown=progress, desc="preparing", total=1, bar_format=SHARE) as bar:
         source = make_copies(model, shapes, augment, seed, cache, ranks)
         if state:
             at = _Position(**state["position"])
@@ -78,21 +80,28 @@ def fit_shapes(
             restore_random_state(state["random"][ranks.rank], device)
         shown, begun, draws = bar.n, perf_counter() - at.elapsed, _draws(copies)
         left = max(seconds - at.preparing, 1e-9)
-        while not at.is_over:
-            at.done += 1
-            spent, inputs = min(max(at.elapsed / left, (at.done - 0.5) / steps), 1), model._moved(next(draws))
-            loss = step(inputs, min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP)))
-            bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
-            bar.update(shown + (1 - shown) * spent - bar.n)
-            before, at.elapsed = at.elapsed, ranks.leaders(perf_counter() - begun, device)
-            at.is_over = at.done >= steps or at.elapsed + (at.elapsed - before) >= left
-            if at.is_over:
-                _check_last_step(model, inputs)
-            if at.is_over or checkpoint.is_due(device):
-                checkpoint.save(
-                    step.state_dict() | {"position": vars(at), "random": ranks.gather(random_state(device))}
+        with Stop(ranks) as stop:
+            while not (at.is_over or stop.cut_short):
+                at.done += 1
+                spent, inputs = (
+                    min(max(at.elapsed / left, (at.done - 0.5) / steps), 1),
+                    model._moved(next(draws)),
                 )
-    model.eval().zero_grad()
+                loss = step(inputs, min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP)))
+                bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+                bar.update(shown + (1 - shown) * spent - bar.n)
+                before, at.elapsed = at.elapsed, ranks.leaders(perf_counter() - begun, device)
+                at.is_over = at.done >= steps or at.elapsed + (at.elapsed - before) >= left
+                if at.is_over:
+                    _check_last_step(model, inputs)
+                if at.is_over or stop.is_asked(device) or checkpoint.is_due(device):
+                    checkpoint.save(
+                        step.state_dict()
+                        | {"position": vars(at), "random": ranks.gather(random_state(device))}
+                    )
+            model.eval().zero_grad()
+            bar.close()
+            stop.save(model, out)
     return Fit(at.done, total, at.preparing + at.elapsed)
 
 

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from tgx._atomic import StrPath, drafted
 from tgx._ops import series
 from tgx._ops.features import to_dense
 from tgx._ops.rounding import check_rounding, compute_dtype
+from tgx._storage import StrPath, drafted
 from tgx.filters import Chebyshev
 from tgx.graph import Laplacian
 from tgx.graph.edges import graph_of

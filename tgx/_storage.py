@@ -1,0 +1,149 @@
+"""Files that are written whole or not at all, by one process at a time, and no less private than before."""
+
+import os
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+StrPath = str | os.PathLike[str]
+
+POLL_SECONDS = 0.1
+
+
+def check_writable(path: StrPath) -> None:
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise OSError(f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not a regular file'}")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
+    if not os.access(target.parent, os.W_OK | os.X_OK) or (
+        target.exists() and not os.access(target, os.W_OK)
+    ):
+        raise PermissionError(f"cannot write {path}: permission denied")
+
+
+@contextmanager
+def drafted(path: StrPath, *, private: bool = False) -> Iterator[Path]:
+    """A new, empty file. Once the block ends well, it replaces ``path`` and takes over its permissions.
+
+    A ``private`` file, such as a cache, starts out readable by its owner alone.
+    """
+    check_writable(path)
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".tgx-{uuid4().hex}.tmp")
+    _clear_abandoned_drafts(target.parent)
+    try:
+        with _holding(draft.with_suffix(".lock"), wait=True):
+            try:
+                draft.touch(0o600 if private or target.exists() else 0o666, exist_ok=False)
+                yield draft
+                with draft.open("r+b") as file:
+                    os.fsync(file.fileno())
+                _copy_permissions(target, draft)
+                draft.replace(target)
+            finally:
+                draft.unlink(missing_ok=True)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None  # a full disk names no file
+
+
+def write_atomically(path: StrPath, content: bytes, *, private: bool = False) -> None:
+    with drafted(path, private=private) as draft:
+        draft.write_bytes(content)
+
+
+@contextmanager
+def locked(path: StrPath, *, wait: bool) -> Iterator[None]:
+    """Keep other jobs from ``path``, which need not exist yet. The lock ends with the process.
+
+    Raises:
+        BlockingIOError: Another job has it, and ``wait`` is false.
+    """
+    target = Path(os.path.realpath(path))
+    with _holding(target.with_name(f".{target.name}.lock"), wait) as is_held:
+        if not is_held:
+            raise BlockingIOError(f"another job is using {path}: wait for it to end, or name another file")
+        yield
+
+
+def unused_name(path: StrPath) -> Path:
+    """``path``, or if that is taken NAME-2.SUFFIX, NAME-3.SUFFIX and so on."""
+    first = candidate = Path(path)
+    number = 1
+    while os.path.lexists(candidate):
+        candidate = first.with_stem(f"{first.stem}-{(number := number + 1)}")
+    return candidate
+
+
+@contextmanager
+def _holding(lock: Path, wait: bool) -> Iterator[bool]:
+    """Lock libraries leave their files behind, which would litter every folder that tgx writes to."""
+    while (descriptor := _acquire(lock)) is None and wait:
+        time.sleep(POLL_SECONDS)
+    try:
+        yield descriptor is not None
+    finally:
+        if descriptor is not None:
+            # POSIX must unlink while it holds the lock. Windows cannot, and then fails if another has it.
+            steps = [lock.unlink, lambda: os.close(descriptor)]
+            for step in reversed(steps) if sys.platform == "win32" else steps:
+                with suppress(OSError):
+                    step()
+
+
+def _acquire(lock: Path) -> int | None:
+    while True:
+        descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)
+        if not _try_lock(descriptor):
+            os.close(descriptor)
+            return None
+        with suppress(FileNotFoundError):  # its last holder removed the file in the meantime
+            if os.path.samestat(os.fstat(descriptor), os.stat(lock)):
+                return descriptor
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError | PermissionError)  # some file systems have no locks
+    return True
+
+
+def _clear_abandoned_drafts(folder: Path) -> None:
+    """A killed writer leaves its draft, but not its hold on the draft's lock."""
+    for left in folder.glob(".tgx-*.*"):
+        if left.suffix not in (".tmp", ".lock"):
+            continue
+        with suppress(OSError), _holding(left.with_suffix(".lock"), wait=False) as is_abandoned:
+            if is_abandoned:
+                left.with_suffix(".tmp").unlink(missing_ok=True)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    try:
+        status = old.stat()
+    except FileNotFoundError:
+        return
+    mode = stat.S_IMODE(status.st_mode)
+    if sys.platform != "win32" and status.st_gid != new.stat().st_gid:
+        try:
+            os.chown(new, -1, status.st_gid)
+        except OSError:
+            mode &= ~stat.S_IRWXG  # those rights were another group's
+    with suppress(PermissionError):  # as on FAT, which has no modes
+        new.chmod(mode)
