@@ -5,7 +5,7 @@ import torch
 
 from tests.oracles import FORMS, P3, assert_near, cycle, dense_laplacian, in_form, random_graph
 from tests.symmetric_graphs import GRAPHS, complete, grid, ring, star, union, wheel
-from tgx.graph import Eigenbasis, Laplacian, eigensolver
+from tgx.graph import Eigenbasis, Laplacian, eigensolver, shifts
 
 KINDS = {
     "sym": {},
@@ -162,3 +162,31 @@ def test_bad_signals_are_named():
 def test_random_walk_modes_refuse_a_vanishing_degree():
     with pytest.raises(ValueError, match="use normalization='sym'"):
         Eigenbasis(P3, torch.tensor([1, 1, 1e-30, 1e-30]), k=3, normalization="rw")
+
+
+def test_a_virtual_node_crowds_the_eigenvalues_but_does_not_stall_the_solver():
+    """On a wheel, L = D - A has 0, then the rim's values plus 1, each of them twice."""
+    rim = torch.arange(5000)
+    edges = torch.stack([rim.repeat(2), torch.cat([rim.roll(1), torch.full_like(rim, 5000)])])
+    edges = torch.cat([edges, edges.flip(0)], 1)
+    basis = Eigenbasis(edges, k=9, normalization=None)
+    waves = torch.arange(1, 5, dtype=torch.float64).repeat_interleave(2)
+    torch.testing.assert_close(
+        basis.values[1:], 3 - 2 * (waves * 2 * torch.pi / 5000).cos(), atol=1e-9, rtol=0
+    )
+    applied = torch.zeros_like(basis.vectors).index_add(0, edges[0], -basis.vectors[edges].diff(dim=0)[0])
+    assert (applied - basis.vectors * basis.values).abs().max() < 1e-7
+
+
+def test_the_ordering_never_sees_a_hub(monkeypatch):
+    """Its time grows as the square of the largest degree."""
+    factorise, degrees = shifts.splu, []
+
+    def watch(matrix, method, **options):
+        degrees.append(0 if method == "NATURAL" else torch.tensor(matrix.indptr).diff().max())
+        return factorise(matrix, method, **options)
+
+    monkeypatch.setattr(shifts, "splu", watch)
+    basis = Eigenbasis(star(2000)[0], k=4)
+    assert basis.values.tolist() == pytest.approx([0, 1, 1, 1], abs=1e-9)
+    assert max(degrees) == 1

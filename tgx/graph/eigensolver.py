@@ -4,18 +4,22 @@ Both solvers work on B = M^½ (L + σM)⁻¹ M^½, with eigenvalues 1 / (λ + σ
 symmetric, so Lanczos needs no products with M, and slivers with next to no mass do not spoil its accuracy.
 """
 
+from collections.abc import Callable
 from inspect import signature
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.sparse import csr_array, diags_array
-from scipy.sparse.linalg import ArpackError, ArpackNoConvergence, LinearOperator, SuperLU, eigsh, splu
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import ArpackError, ArpackNoConvergence, LinearOperator, eigsh
+
+from tgx.graph.shifts import Shifted
 
 SHIFT = 0.01  # σ, for masses that sum to 1
 TOLERANCE = 1e-9
 MARGIN = 1e-6  # a missed eigenvalue this close to the last one, relatively, is as good as that one
 DENSE_SIZE, DENSE_SIZE_PER_PAIR = 200, 5
-MAX_RESTARTS, MAX_ROUNDS = 30, 40
+MAX_RESTARTS, MAX_ROUNDS, MAX_HALVINGS = 30, 40, 60
+CLOSEST = 1e-9  # a shift's relative distance from an eigenvalue
 
 
 def lowest_eigenpairs(stiffness: csr_array, mass: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -40,24 +44,49 @@ def _dense(stiffness: csr_array, mass: np.ndarray, wanted: int) -> tuple[np.ndar
 
 def _lanczos(stiffness: csr_array, mass: np.ndarray, wanted: int) -> tuple[np.ndarray, np.ndarray]:
     """Lanczos can skip copies of a repeated eigenvalue, so count them, and search again for any missing."""
-    root, factors = np.sqrt(mass), _factorise(stiffness, SHIFT * mass)
-    rng = np.random.default_rng(0)
+    root, shifted, rng = np.sqrt(mass), Shifted(stiffness, mass), np.random.default_rng(0)
     values, vectors, missing = np.empty(0), np.empty((len(mass), 0)), wanted
+
+    def count_missing(bound: float) -> int:
+        return shifted.count_below(bound) - 1 - int((values < bound).sum())
+
+    shift = shifted.floor * (1 - MARGIN)  # a virtual node lifts all eigenvalues but the first above this
+    if shift <= SHIFT or count_missing(shift):
+        shift = -SHIFT
+    solve = shifted.solver(shift)
     for _ in range(MAX_ROUNDS):
-        inverted, found = _search(factors, root, np.column_stack([root, vectors]), missing, rng)
-        values = np.append(values, _eigenvalues(inverted))
+        inverted, found = _search(solve, root, np.column_stack([root, vectors]), missing, rng)
+        stalled = len(inverted) < missing
+        values = np.append(values, _eigenvalues(inverted, shift))
         lowest = np.argsort(values, kind="stable")[:wanted]
         values, vectors = values[lowest], np.hstack([vectors, found])[:, lowest]
-        missing = wanted - len(values) or min(_count_missing(stiffness, mass, values), wanted)
+        missing = wanted - len(values) or min(count_missing(values[-1] * (1 - MARGIN)), wanted)
         if missing <= 0:
             return values, vectors
+        if stalled:
+            solve = shifted.solver(shift := _just_below_the_missing(count_missing, missing))
     raise ValueError(
         f"the lowest {wanted + 1} eigenvalues of a piece of {len(mass)} vertices do not converge"
     )
 
 
+def _just_below_the_missing(count_missing: Callable[[float], int], wanted: int) -> float:
+    """A shift from which the next eigenvalues look well apart. Around a hub they crowd far above 0."""
+    low, high = -SHIFT, np.pi * SHIFT  # no round number, which an eigenvalue might equal
+    for _ in range(MAX_HALVINGS):
+        if count_missing(high) > 0:
+            break
+        low, high = high, 16 * high
+    for halving in range(MAX_HALVINGS):
+        if high - low < CLOSEST * high or (halving % 3 == 0 and count_missing(2 * high - low) <= 2 * wanted):
+            break
+        middle = (low + high) / 2
+        low, high = (low, middle) if count_missing(middle) > 0 else (middle, high)
+    return low
+
+
 def _search(
-    factors: SuperLU, root: np.ndarray, known: np.ndarray, count: int, rng: np.random.Generator
+    solve: Callable, root: np.ndarray, known: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to ``count`` of B's largest eigenpairs at right angles to the ``known`` vectors."""
     size = len(root)
@@ -66,7 +95,7 @@ def _search(
         return vector - known @ (vector @ known)
 
     operator = LinearOperator(
-        (size, size), lambda vector: project(root * factors.solve(root * project(vector))), dtype=float
+        (size, size), lambda vector: project(root * solve(root * project(vector))), dtype=float
     )
     options = {"rng": rng} if "rng" in signature(eigsh).parameters else {}  # from SciPy 1.17
     start, basis = project(rng.standard_normal(size)), count + max(count // 2, 24)
@@ -80,18 +109,6 @@ def _search(
         return np.empty(0), np.empty((size, 0))
 
 
-def _count_missing(stiffness: csr_array, mass: np.ndarray, values: np.ndarray) -> int:
-    """By Sylvester's law of inertia, L - μM has a negative pivot for each eigenvalue below μ."""
-    bound = values[-1] * (1 - MARGIN)
-    below = (_factorise(stiffness, -bound * mass).U.diagonal() < 0).sum()
-    return int(below - 1 - (values < bound).sum())
-
-
-def _factorise(stiffness: csr_array, diagonal: np.ndarray) -> SuperLU:
-    matrix = (stiffness + diags_array(diagonal)).tocsc()
-    return splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, relax=1, options={"SymmetricMode": True})
-
-
-def _eigenvalues(inverted: np.ndarray) -> np.ndarray:
+def _eigenvalues(inverted: np.ndarray, shift: float = -SHIFT) -> np.ndarray:
     resolution = np.finfo(float).eps
-    return (1 / inverted.clip(resolution / SHIFT) - SHIFT).clip(resolution)
+    return (1 / inverted.clip(resolution / max(shift, SHIFT)) + shift).clip(resolution)

@@ -68,7 +68,7 @@ def _solve_piece(adjacency: csr_array, divisor: np.ndarray, count: int) -> tuple
 def _eigenpairs(stiffness: csr_array, divisor: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     try:
         return lowest_eigenpairs(stiffness, divisor, count)
-    except ValueError:  # Lanczos stalls on crowded eigenvalues, as around a hub or at rounding's level
+    except ValueError:  # Lanczos stalls on crowded eigenvalues, as at rounding's level
         if len(divisor) > MAX_DENSE_NODES:
             raise
     values, vectors = lowest_eigenpairs(stiffness, divisor, len(divisor))  # asking for all makes it dense
