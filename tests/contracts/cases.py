@@ -102,7 +102,8 @@ class Case:
     def data(self, size=0):
         if self.rows:
             return Data(x=torch.randn(self.rows, WIDTH))
-        return graph(*[(13, 20), (17, 33), (29, 8)][size])
+        fewest = 40 if "basis" in self.arguments else 8  # modes need a graph of few pieces
+        return graph(*[(13, 20), (17, 33), (29, fewest)][size])
 
     def inputs(self, data):
         given = {"batch": torch.arange(data.num_nodes) * 0, **data.to_dict()}

@@ -68,7 +68,7 @@ def compiles(case):
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend=counter)
     for size in 0, 1:
         assert_same(compiled, layer, differentiable(case, size))
-    assert counter.frame_count == 1
+    assert counter.frame_count == 1, f"it compiled {counter.frame_count} times"
 
 
 @cache

@@ -47,11 +47,6 @@ def test_fit_recovers_a_smooth_response_at_high_degree(basis, K):
     assert_near(basis(K).response(basis(K).fit(lambda lam: (-3 * lam).exp()), LAM), (-3 * LAM).exp(), 1e-8)
 
 
-def test_fit_warns_when_its_coefficients_cancel():
-    with pytest.warns(UserWarning, match="cancel badly"):
-        Bernstein(40).fit(lambda lam: lam < 1)
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -96,12 +96,6 @@ def test_an_ill_conditioned_basis_warns_once(basis):
         assert [str(warning.message).startswith(repr(basis)) for warning in caught] == [True]
 
 
-def test_a_sound_basis_warns_of_a_fit_that_float32_would_spoil():
-    with pytest.warns(UserWarning, match="cancel badly"):
-        theta = Monomial(20).fit(lambda lam: lam < 1)
-    assert (Monomial(20).response(theta.float().double() - theta, LAM)).abs().max() > 1e-4
-
-
 def test_bernstein_and_chebyshev_stay_silent_at_high_degree():
     for basis in Bernstein(300), Chebyshev(300):
         assert_near(PolyFilter(basis).response(LAM), torch.ones_like(LAM), 1e-9)

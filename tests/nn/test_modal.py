@@ -95,7 +95,6 @@ def test_signs_do_not_matter(layer, route):
     assert_near(conv(x, basis), expected, 1e-12)
 
 
-@pytest.mark.filterwarnings("ignore:the lowest eigenvalue")
 @pytest.mark.parametrize("name", [*GRAPHS, "large grid", "large star"])
 def test_splines_ignore_the_choice_of_eigenvectors_wherever_the_cut_off_falls(name):
     edge_index, nodes = {**GRAPHS, "large grid": grid(15), "large star": star(210)}[name]
@@ -103,7 +102,12 @@ def test_splines_ignore_the_choice_of_eigenvectors_wherever_the_cut_off_falls(na
     matrix, order = dense_laplacian(edge_index, torch.ones(edge_index.size(1)), nodes), torch.randperm(nodes)
     for k in range(1, nodes + 1) if nodes < 200 else (2, 3):
         renumbered = Eigenbasis(order.argsort()[edge_index], None, nodes, k=k)
-        assert_near(conv(x[order], renumbered), formula(conv, x, matrix, k)[order], 1e-8)
+        expected = formula(conv, x, matrix, k)[order]
+        if (expected == conv.bias).all():
+            with pytest.raises(ValueError, match="only the bias"):
+                conv(x[order], renumbered)
+        else:
+            assert_near(conv(x[order], renumbered), expected, 1e-8)
 
 
 def test_only_brunas_layer_sees_a_rotation_within_an_eigenspace():
@@ -123,8 +127,8 @@ def test_a_fixed_range_is_one_function_on_every_graph():
         assert_near(conv(x, Eigenbasis(edge_index, weight, nodes, k=nodes)), expected, 1e-9)
 
 
-def test_splines_warn_when_no_eigenspace_is_whole():
-    with pytest.warns(UserWarning, match="graph 0 has more than k=3 eigenvectors"):
+def test_splines_refuse_when_no_eigenspace_is_whole():
+    with pytest.raises(ValueError, match="graph 0 has more than k=3 eigenvectors"):
         SplineSpectralConv(1, 1, 4)(torch.ones(20, 1), Eigenbasis(GRAPHS["many pieces"][0], k=3))
 
 
@@ -212,6 +216,11 @@ def test_splines_ignore_the_numbering_of_a_ring_of_barely_joined_cliques(bridge)
     cliques[torch.arange(0, 40, 8), torch.arange(9, 49, 8) % 40] = bridge
     adjacency, order = cliques + cliques.T, torch.randperm(40)
     layer, x = SplineSpectralConv(2, 2, 4).double(), torch.randn(40, 2, dtype=torch.float64)
-    y = layer(x, Eigenbasis(adjacency.to_sparse(), k=2))[order]
-    shuffled = layer(x[order], Eigenbasis(adjacency[order][:, order].to_sparse(), k=2))
-    torch.testing.assert_close(shuffled, y, rtol=0, atol=1e-3)
+    outcomes = []
+    for nodes in torch.arange(40), order:
+        try:
+            basis = Eigenbasis(adjacency[nodes][:, nodes].to_sparse(), k=2)
+            outcomes.append(layer(x[nodes], basis)[nodes.argsort()])
+        except ValueError:  # rounding cannot tell the cliques from separate pieces
+            outcomes.append(None)
+    torch.testing.assert_close(*outcomes, rtol=0, atol=1e-3)

@@ -16,7 +16,7 @@ from tests.oracles import (
     leaf,
     random_graph,
 )
-from tgx.filters import Bernstein, Chebyshev
+from tgx.filters import Bernstein, Chebyshev, Monomial, band_pass, comb
 from tgx.graph import Laplacian
 from tgx.nn import BernConv, PolyFilter
 
@@ -162,9 +162,31 @@ def test_only_relu_is_stuck_at_zero(constraint, expected):
     assert (response - expected).abs().max() < 0.02
 
 
-def test_a_start_outside_the_constraint_warns():
-    with pytest.warns(UserWarning, match="init holds -1"):
-        assert PolyFilter(Bernstein(1), init=[-1, 2], constraint="unit").theta.tolist() == [0, 1]
+def test_a_start_outside_the_constraint_is_refused():
+    with pytest.raises(ValueError, match="init holds -1"):
+        PolyFilter(Bernstein(1), init=[-1, 2], constraint="unit")
+    with pytest.raises(ValueError, match="pass constraint=None"):
+        BernConv(2, 2, init=Bernstein(10).fit(band_pass()))
+
+
+@pytest.mark.parametrize("channels", [None, 3, -1])
+@pytest.mark.parametrize("basis", [Bernstein(40), Monomial(20)], ids=repr)
+def test_coefficients_that_cancel_keep_their_filter_in_a_float32_layer(basis, channels):
+    theta, (edge_index, weight), x = basis.fit(comb()), random_graph(12, 30), torch.randn(12, 3)
+    lam, vectors = torch.linalg.eigh(dense_laplacian(edge_index, weight, 12))
+    expected = vectors @ (basis.response(theta, lam)[:, None] * (vectors.T @ x.double()))
+    layer, loaded = PolyFilter(basis, channels, theta), PolyFilter(basis, channels)
+    assert_near(layer(x, edge_index, weight), expected, 1e-4)
+    loaded.load_state_dict(layer.state_dict())
+    for twin in loaded, copy.deepcopy(layer).half().float():
+        y = twin(x, edge_index, weight)
+        assert y.dtype == torch.float32
+        assert_near(y, expected, 1e-4)
+
+
+def test_ordinary_coefficients_follow_the_layers_dtype():
+    layer = PolyFilter(Bernstein(10), init=Bernstein(10).fit(band_pass()))
+    assert (layer.theta.dtype, layer.double().half().theta.dtype) == (torch.float32, torch.float16)
 
 
 def test_a_layer_built_on_the_meta_device_loads():

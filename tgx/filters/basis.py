@@ -17,7 +17,6 @@ from tgx.filters.values import Response, values_of
 MAX_DEGREE = 1000  # binomial coefficients overflow float64 soon after
 MAX_CONDITION = 1e10  # float64 then keeps about the digits that float32 needs
 MAX_HEIGHT = 1e6  # beside values this large, float32 keeps one digit of a response of order 1
-MAX_CANCELLATION = 1e4  # float32 coefficients then keep three digits of the response
 RIDGE = 1e-8  # without one, the non-negative solver cycles at high degree
 SPOT_CHECKS = (0.0, 0.31, 1.17, 2.0)
 
@@ -88,12 +87,6 @@ class Basis(ABC):
             theta = torch.from_numpy(solution) / heights
         else:
             theta = torch.linalg.lstsq(matrix, target, rcond=1e-12, driver="gelsd").solution[:, 0] / heights
-        if (terms := (values.abs() @ theta.abs()).max()) > MAX_CANCELLATION * wanted.abs().max():
-            warn(
-                f"the fit in {self} sums terms of up to {terms:.1e} in all, which cancel badly in float32; "
-                "use a lower degree or the Chebyshev basis",
-                stacklevel=2,
-            )
         return theta
 
     def _angles(self) -> Tensor:

@@ -1,14 +1,16 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
-from warnings import warn
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from tgx.filters.basis import Basis
 from tgx.nn.channel_filter import ChannelFilter
 from tgx.nn.constraints import CONSTRAINTS
 from tgx.nn.lazy import LAZY
+
+MAX_ROUNDING = 1e-5  # of the response
 
 
 class PolyFilter(ChannelFilter):
@@ -22,6 +24,7 @@ class PolyFilter(ChannelFilter):
         channels: Learn one filter for each of this many channels, or with -1 of the first input's. By default
             all share one.
         init: The coefficients to start from, ``[K + 1]`` or ``[K + 1, channels]``. All-pass by default.
+            If they cancel too far for float32, ``theta`` is kept in float64, whatever the layer's dtype.
         constraint: What the parameter ``theta`` passes through to become the coefficients. ``"relu"`` and
             ``"softplus"`` keep them non-negative, and only the second lets one return from zero. ``"unit"``
             reflects them into [0, 1]. In the Bernstein basis the response keeps the same bounds.
@@ -54,9 +57,9 @@ class PolyFilter(ChannelFilter):
         self.basis = basis
         self.constraint = constraint
         self._start = self._starting_theta(basis.all_pass() if init is None else init)
-        self._create_parameters(channels)
         # Not a buffer, which `.half()` would round, and weight averaging and DDP would overwrite.
         self._to_chebyshev = basis.to_chebyshev()
+        self._create_parameters(channels)
 
     def _shapes(self, width: int | None) -> dict[str, tuple[int, ...]]:
         return {"theta": (self.basis.K + 1,) if width is None else (self.basis.K + 1, width)}
@@ -73,20 +76,56 @@ class PolyFilter(ChannelFilter):
         low, high, _, invert = CONSTRAINTS[self.constraint]
         clipped = start.clamp(low, high)
         if len(outside := start[(clipped - start).abs() > 1e-6]):
-            message = (
-                f"init holds {outside[0]:g}, which constraint={self.constraint!r} clips to [{low}, {high}]"
+            raise ValueError(
+                f"init holds {outside[0]:g}, which constraint={self.constraint!r} would clip to "
+                f"[{low}, {high}]: pass constraint=None, or design within it by fit(h, nonnegative=True)"
             )
-            warn(message, stacklevel=3)
         return invert(clipped)
 
     def _start_parameters(self) -> None:
+        self._make_room_for(self._start)
         self.theta.copy_(self._start if self._start.dim() == self.theta.dim() else self._start[:, None])
 
-    def _apply(self, *args: Any, **kwargs: Any) -> Self:
-        super()._apply(*args, **kwargs)
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        saved = state_dict.get(prefix + "theta")
+        if isinstance(saved, Tensor):
+            self._make_room_for(saved)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _apply(self, convert: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Self:
+        theta = self.theta
+        is_delicate = self._needs_float64(theta)
+
+        def convert_but_keep_digits(tensor: Tensor) -> Tensor:
+            converted = convert(tensor)
+            rounded = is_delicate and converted.dtype != tensor.dtype
+            return (
+                tensor.to(converted.device)
+                if rounded and (tensor is theta or tensor is theta.grad)
+                else converted
+            )
+
+        super()._apply(convert_but_keep_digits, *args, **kwargs)
         if not self.theta.is_meta:
             self._to_chebyshev = self._to_chebyshev.to(self.theta.device)
         return self
+
+    def _make_room_for(self, values: Tensor) -> None:
+        if self.theta.dtype != torch.float64 and self._needs_float64(values):
+            self.theta.data, self.theta.grad = self.theta.data.double(), None
+
+    def _needs_float64(self, theta: Tensor) -> bool:
+        """Whether the coefficients cancel so far that rounding them to float32 would change the filter."""
+        if (
+            theta.dtype != torch.float64
+            or theta.is_meta
+            or is_lazy(theta)
+            or theta.shape[:1] != (self.basis.K + 1,)
+        ):
+            return False
+        exact = theta.detach().to(self._to_chebyshev.device)
+        change, size = ((self._to_chebyshev @ each).abs().sum(0) for each in (exact - exact.float(), exact))
+        return not (change <= MAX_ROUNDING * size).all()
 
     def response(self, lam: Tensor | Sequence[float] | float) -> Tensor:
         """The filter at eigenvalues in [0, 2]: ``lam.shape``, or ``[*lam.shape, channels]``."""

@@ -1,6 +1,5 @@
 import math
 from typing import Any
-from warnings import warn
 
 import torch
 from torch import Tensor
@@ -50,12 +49,11 @@ class SplineSpectralConv(ModalLayer):
         self.lambda_max: float | None = None if lambda_max is None else float(lambda_max)
 
     def _mix(self, spectrum: Tensor, basis: Eigenbasis) -> Tensor:
-        if not torch.compiler.is_compiling() and basis._graphs_without_whole_modes:
-            warn(
+        if basis._graphs_without_whole_modes:
+            raise ValueError(
                 f"the lowest eigenvalue of graph {basis._graphs_without_whole_modes[0]} has more than "
-                f"k={basis.k} eigenvectors, so only the bias reaches its nodes: raise k, or give each "
-                "connected piece its own number in batch",
-                stacklevel=1,
+                f"k={basis.k} eigenvectors, one for each connected piece, so only the bias would reach "
+                "its nodes: raise k well above the number of pieces, or use a polynomial layer"
             )
         values = basis.values.view(-1, basis.k)
         top = self.lambda_max or values[:, -1:].where(values[:, -1:] > 0, 1)
