@@ -47,8 +47,8 @@ def in_form(form, edge_index, value, size):
     return adj_t.to_sparse(layout=getattr(torch, f"sparse_{form}")), None
 
 
-def dense_laplacian(edge_index, weight, nodes, normalization="sym", self_loops=False):
-    """The matrix that PyG's messages apply: degrees at the sources, rows at the targets."""
+def dense_laplacian(edge_index, weight, nodes, normalization="sym", self_loops=False, in_degrees=False):
+    """Rows are targets. PyG takes degrees at the sources, and tgx takes ``in_degrees`` at the targets."""
     eye = torch.eye(nodes, dtype=torch.float64)
     adj_t = torch.zeros_like(eye).index_put((edge_index[1], edge_index[0]), weight.double(), accumulate=True)
     adj_t = adj_t * (1 - eye) + self_loops * eye
@@ -59,7 +59,8 @@ def dense_laplacian(edge_index, weight, nodes, normalization="sym", self_loops=F
     if normalization == "rw":
         return eye - adj_t * inverse
     root = (degree > 0) / (degree + (degree == 0)).sqrt()
-    return eye - root[:, None] * adj_t * root
+    arriving = (adj_t.sum(1) + (adj_t.sum(1) == 0)).rsqrt() if in_degrees else root
+    return eye - arriving[:, None] * adj_t * root
 
 
 def basis_values(name, K, lam):

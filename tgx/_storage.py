@@ -46,7 +46,8 @@ def drafted(path: StrPath, *, private: bool = False) -> Iterator[Path]:
                 _copy_permissions(target, draft)
                 draft.replace(target)
             finally:
-                draft.unlink(missing_ok=True)
+                with suppress(OSError):  # it must not hide the block's own error
+                    draft.unlink()
     except OSError as error:
         if error.errno is None:
             raise

@@ -27,7 +27,7 @@ def scaled(laplacian):
 def test_matches_the_dense_formula_within_its_bound(normalization, directed, self_loops, weighted):
     edge_index, weight = random_graph(12, 30, directed)
     laplacian = Laplacian(edge_index, weight if weighted else None, 12, normalization, self_loops=self_loops)
-    expected = dense_laplacian(edge_index, weight**weighted, 12, normalization, self_loops)
+    expected = dense_laplacian(edge_index, weight**weighted, 12, normalization, self_loops, directed)
     assert_near(scaled(laplacian), 2 * expected / laplacian.lambda_max, 1e-14)
     assert torch.linalg.eigvals(expected).abs().max() <= laplacian.lambda_max + 1e-12
 

@@ -1,7 +1,9 @@
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from torch_geometric.data import Batch, Data
@@ -82,3 +84,34 @@ def test_terms_that_are_too_large_for_float32_are_refused():
 def test_a_reversed_flow_is_refused():
     with pytest.raises(ValueError, match="flow is 'target_to_source'"):
         BernConv(3, 2, K=2, flow="target_to_source").from_terms(ChebyshevTerms(2)(graph()).terms)
+
+
+@pytest.mark.parametrize("normalization", ["rw", None])
+def test_chebconv_refuses_terms_of_another_normalisation(normalization, tmp_path):
+    edge_index, weight = random_graph(12, 30)
+    data = Data(x=torch.randn(12, 3), edge_index=edge_index, edge_weight=weight)
+    conv = ChebConv(3, 2, 3, normalization)
+    for other in {"sym", "rw", None} - {normalization}:
+        with pytest.raises(ValueError, match=f"the terms have {other!r}"):
+            conv.from_terms(ChebyshevTerms(2, normalization=other)(data).terms[:5])
+    terms = ChebyshevTerms(2, normalization=normalization, path=tmp_path / "terms.npy")(data).terms
+    torch.save(terms.clone(), tmp_path / "terms.pt")
+    batches = torch.utils.data.DataLoader(torch.load(tmp_path / "terms.pt"), batch_size=5)
+    expected = conv(data.x, edge_index, weight)
+    assert_near(torch.cat([conv.from_terms(batch) for batch in batches]), expected, 1e-5)
+    from_file = torch.from_numpy(np.load(tmp_path / "terms.npy"))
+    assert_near(conv.from_terms(from_file, normalization), expected, 1e-5)
+
+
+def test_the_file_is_private_and_not_mapped_when_it_is_renamed(tmp_path, monkeypatch):
+    """Windows refuses to rename a mapped file."""
+    rename, mapped = Path.replace, []
+
+    def look_and_rename(draft, target):
+        mapped.append(any(draft.name in region.path for region in psutil.Process().memory_maps()))
+        return rename(draft, target)
+
+    monkeypatch.setattr(Path, "replace", look_and_rename)
+    data = Data(x=torch.randn(12, 3), edge_index=random_graph(12, 30)[0])
+    assert_near(ChebyshevTerms(2, path=tmp_path / "terms.npy")(data).terms, ChebyshevTerms(2)(data).terms, 0)
+    assert (mapped, (tmp_path / "terms.npy").stat().st_mode & 0o077) == ([False], 0)

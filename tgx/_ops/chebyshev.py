@@ -1,6 +1,6 @@
 """The Chebyshev series as differentiable ``torch.library`` ops over plain tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +19,9 @@ class Operator(NamedTuple):
     matrix: Matrix
     transpose: Matrix
     bounded: Tensor  # a bool on the CPU: the spectrum is known to lie in [-1, 1]
+
+    def map(self, move: Callable[[Tensor], Tensor]) -> "Operator":
+        return Operator(self.matrix.map(move), self.transpose.map(move), self.bounded)
 
 
 def chebyshev_series(operator: Operator, x: Tensor, coef: Tensor) -> Tensor:

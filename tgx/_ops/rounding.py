@@ -54,7 +54,8 @@ def check_rounding(matrix: Matrix, x: Tensor, coef: Tensor, y: Tensor) -> None:
         raise ValueError(
             f"a filter of degree {len(coef) - 1} is unstable on this graph: rounding errors could reach "
             f"{error:.0e} times the input. The graph is directed, or lambda_max is below its largest "
-            "eigenvalue; use to_undirected, a larger lambda_max or a lower degree"
+            "eigenvalue; use to_undirected, a larger lambda_max or a lower degree, and for a sampled "
+            "subgraph Laplacian(..., degree=batch.degree)"
         )
 
 

@@ -59,26 +59,26 @@ class PartitionedLaplacian(Laplacian):
         self._order = weight.new_empty(0, dtype=torch.int64)  # the caller's edges are never asked for
 
         degree = _with_halo(_sum_at_owners(edges[0], weight, len(nodes), route), route)
-        value, diagonal = laplacian_entries(
-            edges, weight, len(degree), normalization, self_loops, None, degree
-        )
-        diagonal = diagonal[: len(nodes)]
-        symmetric, largest = zip(
-            *ranks.gather((_is_symmetric(edges, weight, len(nodes), route, ranks), float(diagonal.max()))),
-            strict=True,
-        )
+        graph = edges, weight, len(degree), normalization, self_loops, None, degree
+        value, diagonal = laplacian_entries(*graph)
+        own = _is_symmetric(edges, weight, len(nodes), route, ranks), float(diagonal[: len(nodes)].max())
+        symmetric, largest = zip(*ranks.gather(own), strict=True)
         if not all(symmetric) and ranks.leads:
             warn_of_direction()
         bound = lambda_max or (2.0 if normalization else 2 * max(largest) or 2.0)
         self.lambda_max = value.new_full((1,), bound)
-        if normalization is None or lambda_max is not None or self_loops:
-            loops = torch.arange(len(nodes), device=edges.device).expand(2, -1)
-            edges, value = (
-                torch.cat([edges, loops], 1),
-                torch.cat([value, diagonal - bound / 2]) * (2 / bound),
-            )
-        bounded = torch.tensor(all(symmetric) and lambda_max is None, device="cpu")
-        self._operator = Operator(*_split(edges, value, len(nodes), route), bounded)
+
+        def operator(value: Tensor, diagonal: Tensor) -> Operator:
+            entries = edges
+            if normalization is None or lambda_max is not None or self_loops:
+                entries = torch.cat([edges, torch.arange(len(nodes), device=edges.device).expand(2, -1)], 1)
+                value = torch.cat([value, diagonal[: len(nodes)] - bound / 2]) * (2 / bound)
+            bounded = torch.tensor(all(symmetric) and lambda_max is None, device="cpu")
+            return Operator(*_split(entries, value, len(nodes), route), bounded)
+
+        self._operator, self._directed = operator(value, diagonal), None
+        if normalization == "sym" and not all(symmetric):  # a rank has every edge into its own nodes
+            self._directed = operator(*laplacian_entries(*graph, sum_at(edges[1], weight, len(degree))))
 
     def __repr__(self) -> str:
         return (

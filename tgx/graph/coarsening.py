@@ -1,4 +1,6 @@
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -6,10 +8,11 @@ from torch_geometric.typing import SparseTensor
 
 from tgx.graph.edges import check_indices, check_length, check_positive, count_nodes, edge_list
 from tgx.graph.matching import match
+from tgx.graph.movable import Movable
 
 
 @dataclass(frozen=True, eq=False)
-class Coarsening:
+class Coarsening(Movable):
     """What ``coarsen`` returns: each node's cluster, and the graph of the clusters.
 
     Attributes:
@@ -28,11 +31,8 @@ class Coarsening:
     pos: Tensor | None = None
     batch: Tensor | None = None
 
-    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Coarsening":
-        """This coarsening on ``device``."""
-        target = torch.device(device)
-        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
-        moved: dict = {name: value.to(target, non_blocking=non_blocking) for name, value in tensors.items()}
+    def _map(self, move: Callable[[Tensor], Tensor]) -> Self:
+        moved: dict = {name: move(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
         return replace(self, **moved)
 
 

@@ -1,7 +1,8 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from itertools import accumulate
 from numbers import Integral
+from typing import Self
 
 import numpy as np
 import torch
@@ -16,12 +17,13 @@ from tgx.graph.entries import check_normalization
 from tgx.graph.fourier import Blocks, cut_into_blocks, to_modes, to_nodes
 from tgx.graph.laplacian import Laplacian
 from tgx.graph.modes import lowest_modes
+from tgx.graph.movable import Movable
 from tgx.graph.pencil import Pencil, pencil_of_edges
 
 MAX_DEGREE_RATIO = 1e10
 
 
-class Eigenbasis:
+class Eigenbasis(Movable):
     """The k lowest solutions of LΦ = ΦΛ on each undirected graph, and the Fourier transform that they give.
 
     L is the matrix that ``Laplacian`` describes, not scaled by λ_max. It is solved once, on the CPU, in
@@ -126,13 +128,8 @@ class Eigenbasis:
     def device(self) -> torch.device:
         return self.vectors.device
 
-    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Eigenbasis":
-        """This eigenbasis on ``device``."""
-        target, moved = torch.device(device), copy(self)
-
-        def move(tensor: Tensor) -> Tensor:
-            return tensor.to(target, non_blocking=non_blocking)
-
+    def _map(self, move: Callable[[Tensor], Tensor]) -> Self:
+        moved = copy(self)
         vars(moved).update({name: move(own) for name, own in vars(self).items() if isinstance(own, Tensor)})
         if blocks := self._blocks:
             moved._blocks = blocks._replace(slot=move(blocks.slot), graph=move(blocks.graph))

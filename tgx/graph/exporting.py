@@ -22,6 +22,10 @@ Flat = tuple[list[Any], list[Any]]  # the tensors, and the rest
 def _flatten_laplacian(laplacian: Any) -> Flat:
     matrix, transpose, bounded = laplacian._operator
     tensors = [laplacian.lambda_max, laplacian._order, bounded, *matrix, *transpose]
+    if laplacian._directed is None:  # a program needs inputs of its own for them, to serve a directed graph
+        copies = (each._replace(value=each.value.clone()) for each in (matrix, transpose))
+        laplacian._directed = Operator(next(copies), next(copies), bounded)
+    tensors += [each.value for each in laplacian._directed[:2]]
     return tensors, [laplacian.normalization, laplacian._lacks_batch, laplacian._has_diagonal]
 
 
@@ -29,7 +33,9 @@ def _rebuild_laplacian(tensors: Iterable[Any], rest: list[Any]) -> Laplacian:
     new = object.__new__(Laplacian)
     new.lambda_max, new._order, bounded, *parts = tensors
     new.normalization, new._lacks_batch, new._has_diagonal = rest
-    new._operator = Operator(Csr(*parts[:3]), Csr(*parts[3:]), bounded)
+    matrix, transpose = Csr(*parts[:3]), Csr(*parts[3:6])
+    new._operator = Operator(matrix, transpose, bounded)
+    new._directed = Operator(matrix._replace(value=parts[6]), transpose._replace(value=parts[7]), bounded)
     if isinstance(new._order, Tensor):
         new.num_nodes = new._operator.matrix.num_rows
         new._num_edges = new._order.size(0) - (new.num_nodes if new._has_diagonal else 0)

@@ -1,23 +1,27 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from tgx._migrations.layers import pickled_laplacian
 from tgx._ops.chebyshev import Operator
 from tgx._ops.csr import Csr
 from tgx.graph.edges import MAX_NODES, check_indices, check_length, count_nodes, edge_list
-from tgx.graph.entries import check_normalization, laplacian_entries
+from tgx.graph.entries import check_normalization, degrees_of, laplacian_entries
+from tgx.graph.movable import Movable
 from tgx.graph.pattern import laplacian_pattern
 
 
-class Laplacian:
+class Laplacian(Movable):
     """A graph Laplacian L, prepared for the spectral layers, which take it in place of ``edge_index``.
 
     L is PyG's ``get_laplacian``: loops are dropped, duplicate edges add up, and degrees are summed at the
-    edges' sources. Filters act on 2L / λ_max. The object is a snapshot: later changes to its inputs do not
-    reach it, though gradients flow back to them.
+    edges' sources. On a directed graph, every layer but ``ChebConv`` normalises an edge by its source's
+    out-degree and its target's in-degree instead. Filters act on 2L / λ_max. The object is a snapshot: later
+    changes to its inputs do not reach it, though gradients flow back to them.
 
     Args:
         edge_index: ``[2, edges]`` indices, an ``EdgeIndex``, or a sparse transposed adjacency.
@@ -29,8 +33,8 @@ class Laplacian:
         batch: ``[nodes]``, the graph of each node.
         self_loops: Give each node a loop of weight 1 before normalising.
         mass: ``[nodes]`` positive masses M. They take the place of the normalisation: L is M⁻¹(D - A).
-        degree: ``[nodes]``, for a sampled subgraph: the degrees in the whole graph, as ``LaplacianDegree``
-            gives them. Each edge then keeps the entry that it has in the whole graph's L.
+        degree: For a sampled subgraph: the degrees in the whole graph, as ``LaplacianDegree`` gives them,
+            ``[nodes]`` or, out and in, ``[nodes, 2]``. Each edge then keeps its entry of the whole graph's L.
 
     Attributes:
         num_nodes, normalization: As above; the normalisation is None with ``mass``.
@@ -67,7 +71,8 @@ class Laplacian:
         check_length(edge_weight, "edge_weight", self._num_edges, "edges")
         check_length(batch, "batch", self.num_nodes, "nodes")
         check_length(mass, "mass", self.num_nodes, "nodes")
-        check_length(degree, "degree", self.num_nodes, "nodes")
+        in_and_out = degree is not None and degree.shape[1:] == (2,)
+        check_length(None if in_and_out else degree, "degree", self.num_nodes, "nodes")
         # Entries are kept in float64, so that one Laplacian serves features of every dtype.
         weight, bound, mass, degree = (
             _float64(given, edge_index) for given in (edge_weight, lambda_max, mass, degree)
@@ -79,47 +84,58 @@ class Laplacian:
         rowptr, col, order, rowptr_t, col_t, order_t, symmetric = laplacian_pattern(
             edge_index, *checked, self.num_nodes, has_diagonal
         )
-        value, diagonal = laplacian_entries(
-            edge_index, weight, self.num_nodes, self.normalization, self_loops, mass, degree
-        )
+        degree, in_degree = degree.view(-1, 2).unbind(1) if in_and_out else (degree, None)  # type: ignore[union-attr]
+        graph = edge_index, weight, self.num_nodes, self.normalization, self_loops, mass, degree
+        value, diagonal = laplacian_entries(*graph)
         if bound is not None:
             self.lambda_max = bound.clone()
         elif self.normalization is None:
             self.lambda_max = _gershgorin_bound(diagonal, batch)
         else:
             self.lambda_max = value.new_full((1,), 2.0)
-        if has_diagonal:
-            scale = 2 / _at_nodes(self.lambda_max, batch, self.num_nodes)
-            value = torch.cat([value * scale.index_select(0, edge_index[0]), diagonal * scale - 1])
-
         self._lacks_batch = bound is None and self.normalization is None and batch is None
         self._order, self._has_diagonal = order, has_diagonal
-        self._operator = Operator(
-            Csr(rowptr, col, value.index_select(0, order)),
-            Csr(rowptr_t, col_t, value.index_select(0, order_t)),
-            symmetric if bound is None else torch.zeros_like(symmetric),
-        )
+
+        def operator(value: Tensor, diagonal: Tensor) -> Operator:
+            if has_diagonal:
+                scale = 2 / _at_nodes(self.lambda_max, batch, self.num_nodes)
+                value = torch.cat([value * scale.index_select(0, edge_index[0]), diagonal * scale - 1])
+            return Operator(
+                Csr(rowptr, col, value.index_select(0, order)),
+                Csr(rowptr_t, col_t, value.index_select(0, order_t)),
+                symmetric if bound is None else torch.zeros_like(symmetric),
+            )
+
+        self._operator, self._directed = operator(value, diagonal), None
+        if self.normalization == "sym" and (torch.compiler.is_compiling() or not symmetric):
+            if in_degree is None:
+                in_degree = degrees_of(edge_index, weight, self.num_nodes)[:, 1]
+                in_degree = in_degree if degree is None else degree.where(degree > 0, in_degree)
+            self._directed = operator(*laplacian_entries(*graph, in_degree))
 
     @property
     def device(self) -> torch.device:
         return self.lambda_max.device
 
-    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Laplacian":
-        """This Laplacian on ``device``."""
-        target = torch.device(device)
-
-        def move(tensor: Tensor) -> Tensor:
-            return tensor.to(target, non_blocking=non_blocking)
-
+    def _map(self, move: Callable[[Tensor], Tensor]) -> Self:
         moved = copy(self)
-        matrix, transpose, bounded = self._operator
-        moved._operator = Operator(matrix.map(move), transpose.map(move), bounded)
+        moved._operator, moved._directed = (
+            self._operator.map(move),
+            self._directed and self._directed.map(move),
+        )
         moved._order, moved.lambda_max = move(self._order), move(self.lambda_max)
         return moved
 
-    def _edges(self) -> tuple[Tensor, Tensor, Tensor]:
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        pickled_laplacian(attributes)
+        vars(self).update(attributes)
+
+    def _operator_of(self, source_degrees: bool) -> Operator:
+        return self._operator if source_degrees or self._directed is None else self._directed
+
+    def _edges(self, source_degrees: bool) -> tuple[Tensor, Tensor, Tensor]:
         """S as the caller's edges in the caller's order, their entries (0 on loops), and its diagonal."""
-        matrix = self._operator.matrix
+        matrix = self._operator_of(source_degrees).matrix
         if not isinstance(matrix, Csr):
             raise ValueError(
                 "explainers, message hooks and torch.func need each edge, but a rank of a partitioned "

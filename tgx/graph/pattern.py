@@ -63,8 +63,9 @@ def _(
 
 def warn_of_direction() -> None:
     warn(
-        "the graph is directed: tgx filters it as PyG would, but the result is a spectral filter only "
-        "after torch_geometric.utils.to_undirected",
+        "the graph is directed: its messages follow the edges, but the result is a spectral filter only "
+        "after torch_geometric.utils.to_undirected. For a sampled subgraph, pass "
+        "Laplacian(..., degree=batch.degree), with the degrees from tgx.transforms.LaplacianDegree",
         stacklevel=1,
     )
 

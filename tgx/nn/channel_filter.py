@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from tgx._migrations.layers import filter_metadata, pickled_filter
 from tgx.graph import Laplacian
 from tgx.graph.cache import LaplacianCache
 from tgx.nn.lazy import LAZY, LazyLayer
@@ -15,6 +16,7 @@ from tgx.nn.spectral import SpectralLayer
 class ChannelFilter(SpectralLayer, LazyLayer):
     theta: torch.nn.Parameter
     _width_at = "theta", 1
+    _version = 2
 
     def __init__(self, channels: int | None, cached: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -22,6 +24,7 @@ class ChannelFilter(SpectralLayer, LazyLayer):
             raise ValueError(f"channels must be positive, -1, or None for one shared filter, got {channels}")
         self.channels = channels
         self.cached = cached
+        self.source_degrees = False
         self._cache = LaplacianCache()
 
     def _record_width(self, width: int) -> None:
@@ -30,6 +33,21 @@ class ChannelFilter(SpectralLayer, LazyLayer):
     def reset_parameters(self) -> None:
         super().reset_parameters()
         self._cache = LaplacianCache()
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        pickled_filter(attributes)
+        super().__setstate__(attributes)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if hasattr(destination, "_metadata"):  # weights mean little without the operator that they were for
+            destination._metadata[prefix[:-1]]["source_degrees"] = self.source_degrees
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        filter_metadata(metadata := dict(args[0]))
+        if prefix + "theta" in state_dict:
+            self.source_degrees = metadata.get("source_degrees", self.source_degrees)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _chebyshev(self) -> Tensor:
         """The float64 coefficients of T_k(λ - 1), ``[K + 1, 1]`` or ``[K + 1, channels]``."""
@@ -50,7 +68,7 @@ class ChannelFilter(SpectralLayer, LazyLayer):
 
     def from_terms(self, terms: Tensor) -> Tensor:
         """The output at some nodes, from their rows ``[nodes, terms, channels]`` of ``ChebyshevTerms``."""
-        self._check_terms(terms, self._shapes(None)["theta"][0])
+        terms = self._check_terms(terms, self._shapes(None)["theta"][0])
         self._check_channels(terms)
         coef = self._chebyshev().to(torch.promote_types(terms.dtype, torch.float32))
         return (terms[:, : len(coef)] * coef).sum(1).to(terms.dtype)

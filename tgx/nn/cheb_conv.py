@@ -12,6 +12,7 @@ from tgx._ops.rounding import compute_dtype
 from tgx.filters.basis import MAX_DEGREE
 from tgx.graph import Laplacian
 from tgx.graph.entries import check_normalization
+from tgx.graph.terms import TERMS_OF
 from tgx.nn.fused import is_plain, prepare_linear
 from tgx.nn.spectral import SpectralLayer
 
@@ -99,9 +100,20 @@ class ChebConv(SpectralLayer):
             y = self._call_each_linear(to_dense(x), laplacian)
         return (y if self.bias is None else y + self.bias).to(x.dtype)
 
-    def from_terms(self, terms: Tensor) -> Tensor:
-        """The output at some nodes, from their rows ``[nodes, terms, channels]`` of ``ChebyshevTerms``."""
-        self._check_terms(terms, len(self.lins))
+    def from_terms(self, terms: Tensor, normalization: str | None = "sym") -> Tensor:
+        """The output at some nodes, from their rows ``[nodes, terms, channels]`` of ``ChebyshevTerms``.
+
+        The terms' normalisation must be the layer's, unless the layer has the default. Give it as
+        ``normalization`` if they have been through NumPy or a file, which forget it.
+        """
+        made_with = next((name for name, kind in TERMS_OF.items() if type(terms) is kind), "sym")
+        if self.normalization not in ("sym", normalization if made_with == "sym" else made_with):
+            raise ValueError(
+                f"the layer asks for normalization={self.normalization!r}, but the terms have {made_with!r}: "
+                f"make them with ChebyshevTerms(..., normalization={self.normalization!r}). If you did, and "
+                "read them from a file, pass that normalization to from_terms"
+            )
+        terms = self._check_terms(terms, len(self.lins))
         for lin in self.lins:
             prepare_linear(lin, terms)
         y = torch.stack([lin(terms[:, k]) for k, lin in enumerate(self.lins)]).sum(0)

@@ -14,10 +14,13 @@ from tgx._ops.dispatch import needs_plain_torch
 from tgx._ops.features import to_dense
 from tgx._ops.rounding import check_rounding, compute_dtype
 from tgx.graph import Laplacian
+from tgx.graph.terms import DirectedTerms
 from tgx.nn.fused import FusedMessagePassing, check_features, check_not_pair
 
 
 class SpectralLayer(FusedMessagePassing):
+    source_degrees = True  # normalise as PyG does, by the out-degrees at both ends of an edge
+
     def __init__(self, **kwargs: Any) -> None:
         kwargs.setdefault("aggr", "add")
         super().__init__(**kwargs)
@@ -34,7 +37,8 @@ class SpectralLayer(FusedMessagePassing):
         check_not_pair(x, "a spectral filter takes powers of the Laplacian, which a bipartite graph lacks")
         return check_features(x)
 
-    def _check_terms(self, terms: Tensor, count: int) -> None:
+    def _check_terms(self, terms: Tensor, count: int) -> Tensor:
+        """Return them as a plain tensor."""
         if self.flow != "source_to_target":
             raise ValueError(
                 f"terms flow from source to target, but the layer's flow is {self.flow!r}: "
@@ -45,6 +49,12 @@ class SpectralLayer(FusedMessagePassing):
                 f"the layer needs terms [nodes, at least {count}, channels], as ChebyshevTerms({count - 1}) "
                 f"makes them, got {list(terms.shape)} of {terms.dtype}"
             )
+        if self.source_degrees and isinstance(terms, DirectedTerms):
+            raise ValueError(
+                "the layer normalises a directed graph by its out-degrees, as PyG does, but the terms use "
+                "in-degrees too: make them with ChebyshevTerms(..., source_degrees=True)"
+            )
+        return terms if type(terms) is Tensor else terms.as_subclass(Tensor)
 
     def _is_prepared(self, graph: object) -> TypeGuard[Laplacian]:
         if isinstance(graph, list) and graph and isinstance(graph[0], Laplacian):
@@ -71,7 +81,7 @@ class SpectralLayer(FusedMessagePassing):
             )
 
     def _oriented(self, laplacian: Laplacian) -> Operator:
-        matrix, transpose, bounded = laplacian._operator
+        matrix, transpose, bounded = laplacian._operator_of(self.source_degrees)
         if self.flow == "target_to_source":
             matrix, transpose = transpose, matrix
         return Operator(matrix, transpose, bounded)
@@ -106,7 +116,7 @@ class SpectralLayer(FusedMessagePassing):
             linear, dim = torch.tensor([[0.0], [1.0]], device=laplacian.device), self.node_dim
             return lambda x: chebyshev_series(operator, x.movedim(dim, 0), linear).movedim(0, dim)
         # Explainers align their masks with the caller's edges, so the diagonal stays outside `propagate`.
-        edge_index, norm, diagonal = laplacian._edges()
+        edge_index, norm, diagonal = laplacian._edges(self.source_degrees)
         norm, diagonal = norm.to(dtype), diagonal.to(dtype)
         return lambda x: self.propagate(edge_index, x=x, norm=norm) + SpectralLayer.message(self, x, diagonal)
 

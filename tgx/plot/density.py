@@ -26,7 +26,7 @@ def eigenvalue_shares(laplacian: Laplacian, edges: np.ndarray) -> np.ndarray:
 @torch.no_grad()
 def _moments(laplacian: Laplacian) -> np.ndarray:
     """The mean of T_k(λ - 1) over the eigenvalues, as the trace of T_k(S) that probes estimate."""
-    nodes, matrix = laplacian.num_nodes, laplacian._operator.matrix
+    nodes, matrix = laplacian.num_nodes, laplacian._operator_of(source_degrees=False).matrix
     if not isinstance(matrix, Csr):
         raise ValueError("a rank's part of a Laplacian has no spectrum of its own: pass the whole graph")
     if nodes == 0:

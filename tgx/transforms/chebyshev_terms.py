@@ -1,9 +1,8 @@
 import errno
 import math
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,13 +10,16 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
+from tgx._migrations.layers import pickled_filter
 from tgx._ops import series
+from tgx._ops.chebyshev import Operator
 from tgx._ops.features import to_dense
 from tgx._ops.rounding import check_rounding, compute_dtype
 from tgx._storage import StrPath, drafted
 from tgx.filters import Chebyshev
 from tgx.graph import Laplacian
 from tgx.graph.edges import graph_of
+from tgx.graph.terms import TERMS_OF, DirectedTerms
 
 
 class ChebyshevTerms(BaseTransform):
@@ -31,6 +33,7 @@ class ChebyshevTerms(BaseTransform):
         path: Keep the terms in this ``.npy`` file, mapped into memory. It is replaced if it exists.
         normalization, self_loops: As for ``Laplacian``, which also gets the graph's ``edge_weight``,
             ``lambda_max`` and ``batch``.
+        source_degrees: Normalise a directed graph as ``ChebConv`` does, by its out-degrees alone.
 
     Shapes:
         x ``[nodes, channels]`` → terms ``[nodes, K + 1, channels]``, in float32 unless x is float64.
@@ -47,10 +50,16 @@ class ChebyshevTerms(BaseTransform):
         path: StrPath | None = None,
         normalization: str | None = "sym",
         self_loops: bool = False,
+        source_degrees: bool = False,
     ) -> None:
         check_terms_path(path)
         self.K = Chebyshev(K).K
         self.path, self.normalization, self.self_loops = path, normalization, self_loops
+        self.source_degrees = source_degrees
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        pickled_filter(attributes)
+        self.__dict__.update(attributes)
 
     def forward(self, data: Data) -> Data:
         x = data.x
@@ -66,7 +75,9 @@ class ChebyshevTerms(BaseTransform):
             data.batch,
             self.self_loops,
         )
-        data.terms = chebyshev_terms(to_dense(x), laplacian, self.K, self.path)
+        terms = chebyshev_terms(to_dense(x), laplacian, self.K, self.path, self.source_degrees)
+        is_directed = laplacian._operator_of(self.source_degrees) is not laplacian._operator
+        data.terms = terms.as_subclass(DirectedTerms if is_directed else TERMS_OF[self.normalization])
         return data
 
     def __repr__(self) -> str:
@@ -80,33 +91,33 @@ def check_terms_path(path: StrPath | None) -> None:
 
 
 @torch.no_grad()
-def chebyshev_terms(x: Tensor, laplacian: Laplacian, K: int, path: StrPath | None) -> Tensor:
+def chebyshev_terms(
+    x: Tensor, laplacian: Laplacian, K: int, path: StrPath | None, source_degrees: bool = False
+) -> Tensor:
     """On the device of x, or on the CPU if in a file."""
     shape, dtype = (x.size(0), K + 1, x.size(1)), torch.promote_types(x.dtype, torch.float32)
-    with _storage(shape, dtype, x.device, path) as terms:
-        if x.numel():
-            ones = torch.ones(K + 1, 1, device=x.device)
-            x = x.to(compute_dtype(x.to(dtype), ones)).contiguous()
-            matrix = laplacian._operator.matrix.cast(x.dtype)
-            for k, term in enumerate(series.terms(matrix, x.unsqueeze(1), K + 1)):
-                terms[:, k] = term[:, 0]
-            if not laplacian._operator.bounded:
-                check_rounding(matrix.cast(dtype), x, ones, term)  # as stored, not as computed
-    return terms
-
-
-@contextmanager
-def _storage(
-    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, path: StrPath | None
-) -> Iterator[Tensor]:
+    operator = laplacian._operator_of(source_degrees)
     if path is None:
-        yield torch.empty(shape, dtype=dtype, device=device)
-        return
-    with drafted(path) as draft:
+        return _fill(torch.empty(shape, dtype=dtype, device=x.device), x, operator)
+    with drafted(path, private=True) as draft:
         # Writing to a map on a full disk would kill the process, with no error to catch.
         needed, free = math.prod(shape) * dtype.itemsize, shutil.disk_usage(draft.parent).free
         if needed > free:
-            raise OSError(errno.ENOSPC, f"the terms need {needed:,} bytes, but {free:,} are free", str(path))
+            raise OSError(errno.ENOSPC, f"the terms need {needed:,} bytes, but {free:,} are free")
         array = np.lib.format.open_memmap(draft, "w+", f"f{dtype.itemsize}", shape)
-        yield torch.from_numpy(array)
+        _fill(torch.from_numpy(array), x, operator)
         array.flush()
+        del array  # Windows cannot rename a file that is mapped
+    return torch.from_numpy(np.load(path, mmap_mode="r+"))
+
+
+def _fill(terms: Tensor, x: Tensor, operator: Operator) -> Tensor:
+    if x.numel():
+        ones = torch.ones(terms.size(1), 1, device=x.device)
+        x = x.to(compute_dtype(x.to(terms.dtype), ones)).contiguous()
+        matrix = operator.matrix.cast(x.dtype)
+        for k, term in enumerate(series.terms(matrix, x.unsqueeze(1), len(ones))):
+            terms[:, k] = term[:, 0]
+        if not operator.bounded:
+            check_rounding(matrix.cast(terms.dtype), x, ones, term)  # as stored, not as computed
+    return terms

@@ -3,14 +3,16 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from tgx.graph.edges import check_indices, check_length, check_positive, edge_list, graph_of
-from tgx.graph.entries import sum_at, without_loops
+from tgx.graph.entries import degrees_of
+from tgx.graph.pattern import agree
 
 
 class LaplacianDegree(BaseTransform):
     """Set ``data.degree`` to the degrees that normalise the Laplacian: the weights out of a node, less loops.
 
     A sampler such as ``NeighborLoader`` hands them on with the nodes. ``Laplacian(..., degree=batch.degree)``
-    then weighs each sampled edge as the whole graph does.
+    then weighs each sampled edge as the whole graph does. They are ``[nodes]``, or on a directed graph
+    ``[nodes, 2]``, with the weights into each node in the second column.
 
     >>> path = Data(edge_index=torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]), num_nodes=3)
     >>> LaplacianDegree()(path).degree.tolist()
@@ -23,5 +25,6 @@ class LaplacianDegree(BaseTransform):
         check_length(weight, "edge_weight", edge_index.size(1), "edges")
         check_positive(weight, "edge_weight", allow_zero=True)
         weight = None if weight is None else weight.to(torch.float64).flatten()
-        data.degree = sum_at(edge_index[0], without_loops(edge_index, weight), data.num_nodes)
+        degrees = degrees_of(edge_index, weight, data.num_nodes)
+        data.degree = degrees[:, 0].contiguous() if agree(*degrees.unbind(1)) else degrees
         return data

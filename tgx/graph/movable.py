@@ -1,0 +1,35 @@
+"""The methods by which a PyG ``Data`` moves what it holds. It passes over a missing one in silence."""
+
+from collections.abc import Callable
+from typing import Self
+
+import torch
+from torch import Tensor
+
+Device = torch.device | str | int
+
+
+class Movable:
+    def _map(self, move: Callable[[Tensor], Tensor]) -> Self:
+        """A copy, with ``move`` applied to each tensor that follows the device."""
+        raise NotImplementedError
+
+    def to(self, device: Device, non_blocking: bool = False) -> Self:
+        """This object on ``device``. ``cpu``, ``cuda``, ``pin_memory``, ``detach`` and ``clone`` work too."""
+        target = torch.device(device)
+        return self._map(lambda tensor: tensor.to(target, non_blocking=non_blocking))
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: Device | None = None, non_blocking: bool = False) -> Self:
+        return self.to("cuda" if device is None else device, non_blocking)
+
+    def pin_memory(self) -> Self:
+        return self._map(Tensor.pin_memory)
+
+    def detach(self) -> Self:
+        return self._map(Tensor.detach)
+
+    def clone(self) -> Self:
+        return self._map(Tensor.clone)
