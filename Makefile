@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test lint docs bench gpu-check
 
 demo: .venv/core
 	$(BIN)/tgx demo
@@ -22,6 +22,10 @@ docs: .venv/docs
 
 bench: .venv/benchmarks
 	$(BIN)/python -m benchmarks
+
+# A GPU machine brings its own torch, so this runs in the active environment. It needs '.[test]' installed.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check
 
 .venv/core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -40,3 +40,12 @@ def real_data(tmp_path):
         return target
 
     return copy
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark as ``gpu`` what runs on CUDA where there is one, which is what ``make gpu-check`` selects."""
+    for item in items:
+        reasons = " ".join(mark.kwargs.get("reason", "") for mark in item.iter_markers("skipif"))
+        if "triton" in item.name or "cuda" in item.name.lower() or "GPU" in reasons or "CUDA" in reasons:
+            item.add_marker("gpu")
