@@ -1,11 +1,17 @@
 """PyG's node classification data sets by name, with failures that say what to do."""
 
 import os
+import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from torch_geometric.data import Data
+
+from tgx._storage import locked
+from tgx.datasets import raw_files
 
 _FAMILIES = {
     "Planetoid": ("Cora", "CiteSeer", "PubMed"),
@@ -16,10 +22,21 @@ _FAMILIES = {
     "HeterophilousGraphDataset": ("Roman-empire", "Amazon-ratings", "Minesweeper", "Tolokers", "Questions"),
 }
 _KNOWN = {name.lower(): (name, family) for family, names in _FAMILIES.items() for name in names}
+_READERS: dict[str, Callable[[list[Path]], Data]] = {
+    "Planetoid": raw_files.read_planetoid,
+    "WebKB": raw_files.read_geom_gcn,
+    "WikipediaNetwork": raw_files.read_geom_gcn,
+    "Actor": partial(raw_files.read_geom_gcn, lists_words=True),
+    "Amazon": raw_files.read_amazon,
+    "HeterophilousGraphDataset": raw_files.read_heterophilous,
+}
+_DOWNLOAD_PREFIX = ".tgx-download-"
 
 
 def load_dataset(name: str, root: str | os.PathLike) -> Data:
-    """Load a data set through PyG's own class, downloading it if it is not there.
+    """Read a data set from its raw files, which are downloaded if they are not there.
+
+    PyG's ``processed`` folder is neither read nor written, and no file can run code.
 
     Args:
         name: A name of PyG's ``Planetoid``, ``WebKB``, ``WikipediaNetwork``, ``Actor``, ``Amazon`` or
@@ -31,7 +48,7 @@ def load_dataset(name: str, root: str | os.PathLike) -> Data:
 
     Raises:
         ValueError: The name is unknown, or the files are damaged.
-        OSError: The download failed, or ``root`` cannot be written.
+        OSError: A file cannot be read, or is missing and cannot be downloaded into ``root``.
     """
     from torch_geometric import datasets
 
@@ -40,35 +57,53 @@ def load_dataset(name: str, root: str | os.PathLike) -> Data:
         names = ", ".join(known for known, _ in _KNOWN.values())
         raise ValueError(f"unknown data set {name!r}; choose from {names}")
     name, family = _KNOWN[key]
-    options: dict[str, Any] = {} if family == "Actor" else {"name": name}
+    read, options = _READERS[family], dict[str, Any]({} if family == "Actor" else {"name": name})
     if name == "Crocodile":
-        options["geom_gcn_preprocess"] = False  # the only form in which PyG has it
+        read, options["geom_gcn_preprocess"] = raw_files.read_crocodile, False  # PyG has no other form of it
 
-    guarded = type(family, (_Guard, getattr(datasets, family)), {"title": name})
+    downloader = type(family, (_DownloadOnly, getattr(datasets, family)), {"title": name})
     try:
-        data = guarded(os.fspath(root), **options)[0]
+        files = list(map(Path, downloader(os.fspath(root), **options).raw_paths))
     except OSError as error:
-        if error.errno is None:  # already worded by _Guard
+        if error.errno is None:  # already worded by _DownloadOnly
             raise
         place = error.filename or root
         raise OSError(
             f"cannot keep {name} in {root}: {error.strerror} ({place}); use another root"
         ) from error
+    try:
+        _check_sizes(data := read(files))
+    except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
+        raise ValueError(
+            f"the files of {name} in {files[0].parent} are damaged ({_cause(error)}); "
+            "delete that folder to download them again"
+        ) from error
     data.name = name
     return data
 
 
-class _Guard:
-    """A mixin that words the failures of a PyG data set and keeps partial files out of its folders."""
+class _DownloadOnly:
+    """A mixin that leaves a PyG data set one job: to fetch the raw files that are missing, whole."""
 
     title: str
     root: str
+    has_process = False
+
+    def load(self, path: str) -> None:
+        pass
 
     def download(self: Any) -> None:
-        root, folder = self.root, Path(self.raw_dir)
-        missing = [Path(path).name for path in self.raw_paths if not os.path.exists(path)]
+        folder = Path(self.raw_dir)
+        with locked(folder, wait=True):
+            for abandoned in folder.parent.glob(f"{_DOWNLOAD_PREFIX}*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
+            if missing := [Path(path).name for path in self.raw_paths if not os.path.exists(path)]:
+                self._fetch(missing, folder)
+
+    def _fetch(self: Any, missing: list[str], folder: Path) -> None:
+        root = self.root
         # PyG writes in place and later trusts any file that exists, so download beside the folder.
-        with TemporaryDirectory(dir=folder.parent) as self.root:
+        with TemporaryDirectory(prefix=_DOWNLOAD_PREFIX, dir=folder.parent) as self.root:
             try:
                 os.makedirs(self.raw_dir)
                 super().download()  # type: ignore[misc]
@@ -82,27 +117,6 @@ class _Guard:
             finally:
                 self.root = root
 
-    def process(self: Any) -> None:
-        cache = Path(self.processed_paths[0])
-        try:
-            super().process()  # type: ignore[misc]
-            super().load(str(cache))  # type: ignore[misc]
-            _check_sizes(self._data)
-        except Exception as error:
-            cache.unlink(missing_ok=True)  # or it would outlive the repair of the raw files
-            if isinstance(error, OSError) and error.filename:
-                raise
-            raise ValueError(
-                f"the files of {self.title} in {self.raw_dir} are damaged ({_cause(error)}); "
-                "delete that folder to download them again"
-            ) from error
-
-    def load(self: Any, path: str) -> None:
-        try:
-            super().load(path)  # type: ignore[misc]
-        except Exception as error:
-            raise ValueError(f"cannot read the cache {path}; delete it and it will be rebuilt") from error
-
     def _source(self: Any) -> str:
         url = getattr(self, "url", None) or (self.processed_url if self.geom_gcn_preprocess else self.raw_url)
         if "geom-gcn" not in url:
@@ -112,7 +126,7 @@ class _Guard:
 
 
 def _check_sizes(data: Data) -> None:
-    """Catch text files that were cut short, which PyG parses without complaint."""
+    """Catch a text file that was cut short at the end of a line."""
     for key in ("y", "train_mask"):
         if key in data and len(data[key]) != len(data.x):
             raise ValueError(f"{len(data.x)} nodes have features but {key} has {len(data[key])}")
@@ -129,4 +143,4 @@ def _list_files(files: list[str]) -> str:
 def _cause(error: Exception) -> str:
     while isinstance(error.__cause__, Exception):
         error = error.__cause__
-    return str(error).partition("\n")[0][:120] or type(error).__name__
+    return str(error).partition("\n")[0][:160] or type(error).__name__
