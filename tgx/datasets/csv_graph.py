@@ -12,6 +12,7 @@ import torch
 from torch_geometric.data import Data
 
 from tgx.datasets.classes import number_classes
+from tgx.datasets.feature_dtype import narrowed
 from tgx.datasets.limits import check_limit
 from tgx.datasets.splits import MASKS
 from tgx.datasets.table import Table, counts_up, is_number, plain_name
@@ -74,7 +75,7 @@ def read_csv_graph(edges: Path, features: Path, labels: Path | None) -> Data:
     known = f"{features} has no such id" if has_ids else f"the rows of {features} are nodes 0 to {len(x) - 1}"
 
     edge_index = _look_up(ends, nodes, known, "source,target").reshape(-1, 2).T
-    arrays = {"x": x, "edge_index": edge_index, "y": np.full(len(x), -1, dtype=np.int64)}
+    arrays = {"x": narrowed(x), "edge_index": edge_index, "y": np.full(len(x), -1, dtype=np.int64)}
     if weights is not None:
         arrays["edge_weight"] = weights
     class_names: list[str] = []
@@ -134,7 +135,7 @@ def _read_features(table: Table, labels: Table | None) -> tuple[np.ndarray, _Nam
         raise ValueError(f"{table.path} is empty; it needs a row for each node")
     table.header = _has_feature_header(table)
     id_column = _id_column(table, labels)
-    names, values, lines = _Names(table), array("f"), array("q")
+    names, values, lines = _Names(table), array("d"), array("q")
     # Until the other files are read, a first column of whole numbers may be either ids or a feature.
     candidate, all_numbers = table.width > 1, True
     for line, cells in table:

@@ -25,7 +25,8 @@ def read_graph(
         labels: With ``edges``, an optional CSV file of classes.
 
     Returns:
-        A graph with ``x`` (float32), ``edge_index`` as listed, ``y`` (int64, -1 where unlabelled),
+        A graph with ``x`` (float32, or float64 where float32 would lose a column's spread),
+        ``edge_index`` as listed, ``y`` (int64, -1 where unlabelled),
         ``class_names`` and ``node_names``; and, where the files have them, ``edge_weight`` and
         ``train_mask``, ``val_mask`` and ``test_mask`` (``[num_nodes]`` or ``[num_nodes, splits]``).
 

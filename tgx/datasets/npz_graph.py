@@ -12,6 +12,7 @@ from numpy.lib import format as npy
 from torch_geometric.data import Data
 
 from tgx.datasets.classes import number_classes
+from tgx.datasets.feature_dtype import narrowed
 from tgx.datasets.limits import check_limit
 from tgx.datasets.splits import MASKS
 
@@ -119,11 +120,12 @@ def _vector(values: np.ndarray, length: int, what: str) -> np.ndarray:
     return values.reshape(length)
 
 
-def _float32(values: np.ndarray, what: str) -> np.ndarray:
+def _finite(values: np.ndarray, what: str) -> np.ndarray:
     with np.errstate(over="ignore"):
-        result = values.astype(np.float32, copy=False)
-    _require(np.isfinite(result), values, what, "it must be finite in float32")
-    return result
+        _require(
+            np.isfinite(values.astype(np.float32, copy=False)), values, what, "it must be finite in float32"
+        )
+    return values
 
 
 def _text(values: np.ndarray) -> list[str]:
@@ -135,7 +137,7 @@ def _text(values: np.ndarray) -> list[str]:
 def _features(x: np.ndarray) -> np.ndarray:
     if not x.size:
         raise ValueError(f"the features are empty (shape {list(x.shape)})")
-    return _float32(x.reshape(len(x), -1), "feature")
+    return narrowed(_finite(x.reshape(len(x), -1), "feature"))
 
 
 def _edges(edges: np.ndarray, key: str, num_nodes: int) -> np.ndarray:
@@ -153,7 +155,7 @@ def _edges(edges: np.ndarray, key: str, num_nodes: int) -> np.ndarray:
 
 
 def _weights(weights: np.ndarray, num_edges: int) -> np.ndarray:
-    weights = _float32(_vector(weights, num_edges, "edge weights"), "weight")
+    weights = _finite(_vector(weights, num_edges, "edge weights"), "weight").astype(np.float32, copy=False)
     _require(weights >= 0, weights, "weight", "weights cannot be negative")
     return weights
 
