@@ -47,7 +47,7 @@ def test_train_then_apply(tgx):
     assert Path("a.csv").read_text() == Path("b.csv").read_text()
     assert Path("a.csv").read_text().splitlines()[-1].startswith(("n59,cat,", "n59,dog,"))
     assert "<svg" in Path("h.svg").read_text()
-    assert "50 labelled nodes" in tgx("classify --graph g --load m")[1]
+    assert "10 of the 50 labelled nodes; left out 40" in tgx("classify --graph g --load m")[1]
 
 
 def test_monet_takes_its_flags_and_draws_its_kernels(tgx):
@@ -78,6 +78,7 @@ def test_demo(tgx, monkeypatch):
         ("", "demo"),
         ("classify --bogus", "--bogus"),
         ("classify --graph g --runs many", "many"),
+        ("classify --dataset Cora --runs 1000000000", "10,000"),
         ("classify --graph g --split half", "half"),
         ("classify --graph g --dropout 1.5", "1.5"),
         ("classify --graph g --K 5000", "5000"),

@@ -66,6 +66,7 @@ def test_fixed_gives_run_i_split_i_and_a_single_split_serves_all():
         (with_masks([[0, 2], [1, 0], [2, 1]]), "public", 0, "use the split 'fixed'"),
         (with_masks([0, 0, 2]), "public", 0, "no labelled validation nodes.*'dense'"),
         (with_masks([0, 1, 2], test_mask=torch.ones(3)), "fixed", 0, "scores 1 of its training nodes"),
+        (with_masks([0, 1, 2], test_mask=torch.arange(3) > 0), "public", 0, "1 test nodes.*also validation"),
         (with_masks([0, 1, 2]), "random", 0, "public, dense, fixed"),
         (with_masks([0, 1, 2]), "fixed", -1, "not -1"),
         (Data(y=torch.arange(4), name="Photo"), "fixed", 0, "Photo has no fixed split.*'dense'"),

@@ -9,7 +9,7 @@ from tgx.datasets.generated import block_graph
 from tgx.models import load
 from tgx.models.registry import MODELS
 from tgx.tasks import classification, classify, predict
-from tgx.tasks.inputs import default_normalization
+from tgx.tasks.feature_scaling import default_normalization
 from tgx.tasks.settings import DEFAULTS, Settings, resolve
 from tgx.tasks.splitting import split_nodes
 

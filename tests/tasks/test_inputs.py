@@ -28,10 +28,14 @@ def test_masks_and_labels_that_would_mislead_are_named():
     data = Data(x=torch.randn(20, 3), edge_index=random_graph(20, 30)[0], y=torch.arange(20) % 2)
     data.train_mask = torch.arange(20) < 10
     data.val_mask = data.test_mask = ~data.train_mask
-    with pytest.warns(UserWarning, match="10 test nodes are also validation"):
-        model = classify(data, epochs=1).model
+    with pytest.raises(ValueError, match="10 test nodes of the public split are also validation"):
+        classify(data)
+    model = classify(data, split="random", epochs=1).model
     data.train_mask = torch.arange(10)
     with pytest.raises(ValueError, match=r"train_mask.*20 nodes, got \[10\]"):
+        classify(data)
+    del data.train_mask, data.val_mask  # a random split would train on the test nodes
+    with pytest.raises(ValueError, match="no train_mask, val_mask"):
         classify(data)
     data.y += 1
     with pytest.raises(ValueError, match="y holds 2"):

@@ -7,7 +7,7 @@ import tyro
 from tgx import tasks
 from tgx.cli.command import Report, Training
 from tgx.cli.launch import rank_count
-from tgx.tasks.settings import DEFAULTS, Partition, Settings, Split, resolve
+from tgx.tasks.settings import DEFAULTS, Partition, Settings, Split, check_runs, resolve
 
 GRAPH_FILES = ("edges.csv", "features.csv", "labels.csv")
 
@@ -88,6 +88,7 @@ class Classify(Training):
         if csv and not (self.edges and self.features and (self.labels or self.load)):
             raise ValueError("--edges and --features go together, and training also needs --labels")
         if self.load is None:
+            check_runs(1 if self.runs is None else self.runs)
             resolve(
                 self.model or "bernnet", "", "", self.settings, self.precompute or self.terms_file is not None
             )
@@ -157,11 +158,26 @@ class Classify(Training):
         result = tasks.predict(model, data, device=self.device, predictions=self.predictions, plot=self.plot)
         nodes = len(result.probabilities)
         lines = [f"Classified {nodes} nodes"]
-        if result.accuracy is not None:
-            lines.append(
-                f"Accuracy {result.accuracy:.2%} on all {result.labelled} labelled nodes, trained on or not"
-            )
+        if result.labelled:
+            lines.append(_describe_score(result))
         elif self.predictions is None:
             lines.append("None is labelled: add --predictions FILE to keep the classes")
-        values = {key: getattr(result, key) for key in ("accuracy", "roc_auc", "labelled")}
+        values = {
+            key: getattr(result, key) for key in ("accuracy", "roc_auc", "labelled", "scored", "left_out")
+        }
         return Report(lines, {"nodes": nodes, "runs": 0, "ci95": None, **values})
+
+
+def _describe_score(result: Any) -> str:
+    labelled = f"{result.labelled} labelled nodes"
+    if result.accuracy is None:
+        return f"No score: the model was trained or chosen on all {labelled}, as far as can be told"
+    score = f"Accuracy {result.accuracy:.2%} on"
+    if result.left_out is None:
+        return f"{score} all {labelled}, trained on or not: this model file does not record its training"
+    if not result.left_out:
+        return f"{score} all {labelled}; none of them matches a node that the model was trained or chosen on"
+    return (
+        f"{score} {result.scored} of the {labelled}; "
+        f"left out {result.left_out} that the model was trained or chosen on"
+    )

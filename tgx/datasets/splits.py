@@ -1,7 +1,6 @@
 """Training, validation and test masks for node classification."""
 
 from typing import Literal
-from warnings import warn
 
 import numpy as np
 import torch
@@ -29,7 +28,22 @@ def split_masks(
 
     Returns:
         Three boolean tensors of shape ``[num_nodes]``, on the device of ``y``.
+
+    Raises:
+        ValueError: The split is missing, a part is empty, or two parts share a node.
     """
+    train, val, test = unchecked_masks(data, split, run, seed)
+    if shared := int((val & test).sum()):
+        raise ValueError(
+            f"{shared} test nodes of the {split} split are also validation nodes, so the model would be "
+            "chosen on the nodes that score it; give each part nodes of its own, "
+            "or classify with the split 'random'"
+        )
+    return train, val, test
+
+
+def unchecked_masks(data: Data, split: str, run: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
+    """As ``split_masks``, but the validation and test nodes may overlap."""
     if split not in ("public", "dense", "fixed"):
         raise ValueError(f"unknown split {split!r}; choose from public, dense, fixed")
     if run < 0:
@@ -51,8 +65,6 @@ def split_masks(
             raise ValueError(f"the {split} split has no labelled {part} nodes; {advice}")
     if shared := int((train & (val | test)).sum()):
         raise ValueError(f"the {split} split also scores {shared} of its training nodes; {advice}")
-    if shared := int((val & test).sum()):
-        warn(f"{shared} test nodes are also validation nodes, so the test score is too kind", stacklevel=2)
     return train, val, test
 
 

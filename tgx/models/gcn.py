@@ -13,8 +13,8 @@ class GCN(NodeClassifier):
     """The baseline of Kipf and Welling, *Semi-Supervised Classification with Graph Convolutional Networks*
     (2017): two layers (I - L) x W + b with a ReLU between them, on the graph with a loop at every node.
 
-    A ``Laplacian`` is used as it is, so build it with ``self_loops=True``. On a directed graph the degrees
-    are its out-degrees, where ``GCNConv`` takes in-degrees.
+    A ``Laplacian`` is used as it is, so build it with ``self_loops=True``. A directed edge is normalised
+    by its source's out-degree and its target's in-degree, where ``GCNConv`` takes in-degrees at both ends.
 
     Args:
         in_channels: Features a node.

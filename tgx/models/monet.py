@@ -19,7 +19,7 @@ class MoNet(NodeClassifier):
 
         h_i = mean_{j → i} Σ_k w_k(tanh(W u_ij + b)) x_j g_k + c, with u_ij = (deg(i)^-½, deg(j)^-½),
 
-    on the graph with one loop at every node. The paper sums over j, which validates worse on Cora. The
+    on the graph with one loop at every node. A layer takes the mean, where the paper takes the sum. The
     network learns the edges' weights, so any that are given must be 1.
 
     Args:

@@ -1,64 +1,117 @@
 """What a trained model does to a raw graph before its first layer."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.utils import coalesce, to_undirected
 
+from tgx._migrations.nodes import pickled_preprocessing, scaling_state
 from tgx._ops.features import Features, SparseFeatures, to_dense
 from tgx.graph import Laplacian
 from tgx.graph.edges import check_indices, check_length, check_positive, edge_list
+from tgx.models.wild_values import bounds
 
 MAX_VALUES = 2**22  # in float64 at a time
+NEGLIGIBLE = 1e-4  # of a standard deviation
 
 
 class Preprocessing(torch.nn.Module):
     """Scales the features and makes the edges undirected. By default it does neither.
 
     ``normalize`` is ``"rows"`` (each row's absolute values sum to 1), ``"standard"`` (each column has mean 0
-    and variance 1 on the graph given to ``fit``) or ``"none"``.
+    and variance 1 on the graph given to ``fit``) or ``"none"``. Scaled rows are bounded. For the other two,
+    ``fit`` sets bounds, so that a filter cannot spread one wild value over the graph: ``low`` and ``high``
+    for each standardised column, and one ``limit`` on the size of unscaled values.
     """
 
     mean: Tensor
+    mean_remainder: Tensor  # what rounding the mean left out
     std: Tensor
+    low: Tensor
+    high: Tensor
+    rounds_first: Tensor
 
-    def __init__(self, channels: int, *, normalize: str = "none", undirected: bool = False) -> None:
+    def __init__(
+        self, channels: int, *, normalize: str = "none", undirected: bool = False, limit: float | None = None
+    ) -> None:
         super().__init__()
         if normalize not in ("rows", "standard", "none"):
             raise ValueError(f"normalize must be 'rows', 'standard' or 'none', not {normalize!r}")
-        self.channels, self.normalize, self.undirected = channels, normalize, undirected
+        if limit is not None and not limit > 0:
+            raise ValueError(f"limit must be positive, not {limit}")
+        self.channels, self.normalize, self.undirected, self.limit = channels, normalize, undirected, limit
         if normalize == "standard":
-            self.register_buffer("mean", torch.zeros(channels))
-            self.register_buffer("std", torch.ones(channels))
+            starts = {"mean": 0.0, "mean_remainder": 0.0, "std": 1.0, "low": -math.inf, "high": math.inf}
+            for name, value in starts.items():
+                self.register_buffer(name, torch.full((channels,), value))
+            self.register_buffer("rounds_first", torch.tensor(False))
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        pickled_preprocessing(attributes)
+        super().__setstate__(attributes)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        scaling_state(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def extra_repr(self) -> str:
         return f"normalize={self.normalize!r}, undirected={self.undirected}"
 
-    def fit(self, x: Tensor) -> None:
+    def fit(self, x: Tensor, guarded: bool = True) -> None:
+        """Unless ``guarded``, it sets no bounds, and features are rounded before they are centred."""
+        if self.normalize == "none" and guarded:
+            self.limit = max(1.0, float(bounds(x).abs().max()))
         if self.normalize == "standard":
-            columns = to_dense(x.detach()).split(max(1, MAX_VALUES // len(x)), dim=1)
-            moments = [torch.std_mean(block.double(), dim=0, correction=0) for block in columns]
+            ends = bounds(x) if guarded else torch.tensor([[-math.inf], [math.inf]]).expand(2, self.channels)
+            width = max(1, MAX_VALUES // len(x))
+            blocks = zip(to_dense(x.detach()).split(width, dim=1), ends.split(width, dim=1), strict=True)
+            moments = [
+                torch.std_mean(block.cpu().double().clamp(*each), dim=0, correction=0)
+                for block, each in blocks
+            ]
             std, mean = map(torch.cat, zip(*moments, strict=True))
             self.mean.copy_(mean)
-            self.std.copy_(std.where(std > 0, 1))
+            self.std.copy_(std.where(std.to(self.std.dtype) > 0, 1))
+            self.rounds_first.fill_(not guarded)
+            remainder = mean - self.mean.cpu()
+            self.mean_remainder.copy_(remainder.where(remainder.abs() > NEGLIGIBLE * std, 0) * guarded)
+            for bound, end in zip((self.low, self.high), ends, strict=True):
+                bound.copy_((end - mean) / self.std.cpu())
 
-    def features(self, x: Tensor) -> Features:
+    def features(self, x: Tensor, dtype: torch.dtype | None = None) -> Features:
+        """Scaled in the precision of x, and only then rounded to ``dtype``."""
         if x.size(-1) != self.channels:
             raise ValueError(
                 f"the model takes {self.channels} features a node, but the graph has {x.size(-1)}"
             )
         if self.normalize == "standard":
-            return (to_dense(x) - self.mean.to(x.device)).div_(self.std.to(x.device))
+            return self._standardised(to_dense(x)).to(dtype)
         if x.layout == torch.strided or x.requires_grad:
-            x = to_dense(x)
-            return x / _nonzero(x.abs().sum(-1, keepdim=True)) if self.normalize == "rows" else x
+            x = self._limited(to_dense(x))
+            return (x / _nonzero(x.abs().sum(-1, keepdim=True)) if self.normalize == "rows" else x).to(dtype)
         sparse = SparseFeatures.from_tensor(x)
+        value = self._limited(sparse.value)
         if self.normalize == "rows":
             rowptr = sparse.pattern.rowptr
-            total = torch.segment_reduce(sparse.value.abs(), "sum", offsets=rowptr)
-            sparse.value = sparse.value / _nonzero(total).repeat_interleave(rowptr.diff())
-        return sparse
+            total = torch.segment_reduce(value.abs(), "sum", offsets=rowptr)
+            value = value / _nonzero(total).repeat_interleave(rowptr.diff())
+        return SparseFeatures(sparse.pattern, value.to(dtype))
+
+    def _standardised(self, x: Tensor) -> Tensor:
+        mean, remainder, std, low, high, rounds_first = (
+            each.to(x.device)
+            for each in (self.mean, self.mean_remainder, self.std, self.low, self.high, self.rounds_first)
+        )
+        if x.itemsize > mean.itemsize:
+            x = torch.where(rounds_first, x.to(mean.dtype), x)
+        return (x - mean).sub_(remainder).div_(std).clamp_min_(low).clamp_max_(high)
+
+    def _limited(self, x: Tensor) -> Tensor:
+        if self.limit is None or self.limit > torch.finfo(x.dtype).max:
+            return x
+        return x.clamp(-self.limit, self.limit)
 
     def edges(
         self, graph: Any, edge_weight: Tensor | None, num_nodes: int, explained: bool = False

@@ -1,4 +1,4 @@
-"""Checks and choices that depend on the graph to be classified."""
+"""The checks on a graph that is to be classified, and its tensors as a model takes them."""
 
 from typing import Any
 
@@ -26,6 +26,8 @@ def check_graph(data: Data) -> None:
         raise ValueError("the features hold NaN or infinite values")
     if graph_of(data) is None:
         raise ValueError("the graph has no edge_index")
+    if "node_names" in data and len(data.node_names) != len(data.x):
+        raise ValueError(f"there are {len(data.node_names)} node names for {len(data.x)} nodes")
 
 
 def labels_of(data: Data) -> Tensor:
@@ -53,16 +55,9 @@ def class_names_of(data: Data) -> list[str]:
     return [str(name) for name in data.class_names]
 
 
-def default_normalization(x: Tensor) -> str:
-    """Scale rows only for word counts: elsewhere that would erase magnitudes."""
-    if _density(x) >= SPARSE_DENSITY:
-        return "standard"
-    x = x.detach().float().to_sparse_csr()
-    if (x.values().abs() <= 1).all():
-        return "none"
-    # A measurement among one-hot columns is non-zero on nearly every node, and would swamp its row.
-    has_full_column = x.col_indices().bincount().max() >= 0.9 * x.size(0)
-    return "standard" if has_full_column or (x.values() < 0).any() else "rows"
+def is_sparse(x: Tensor) -> bool:
+    """Whether few of its values are non-zero, whatever its layout."""
+    return int(_values(x).count_nonzero()) / x.numel() < SPARSE_DENSITY
 
 
 def prepare(model: NodeClassifier, data: Data, device: torch.device | None = None) -> tuple[Features, Any]:
@@ -71,7 +66,9 @@ def prepare(model: NodeClassifier, data: Data, device: torch.device | None = Non
     edges = graph_of(data)
     weight = data.edge_weight
     if weight is not None:
-        weight = weight.detach().to(x.device, torch.promote_types(x.dtype, torch.float32))
+        weight = weight.detach().to(
+            x.device, torch.promote_types(next(model.parameters()).dtype, torch.float32)
+        )
     return model.prepare(x, edges.to(x.device), weight)
 
 
@@ -80,15 +77,19 @@ def features(
 ) -> Tensor:
     """The raw rows of ``nodes``, by default all. All of x decides their layout, so that ranks agree on it."""
     parameter, x = next(model.parameters()), x.detach()
-    is_sparse = _density(x) < SPARSE_DENSITY
+    sparse, dtype = is_sparse(x), torch.promote_types(_exact_dtype(x), parameter.dtype)
     if nodes is not None:
         x = (x if x.layout == torch.strided else x.to_sparse_coo()).index_select(0, nodes.to(x.device))
-    return (x.to_sparse_csr() if is_sparse else x).to(device or parameter.device, parameter.dtype)
+    return (x.to_sparse_csr() if sparse else x).to(device or parameter.device, dtype)
+
+
+def _exact_dtype(x: Tensor) -> torch.dtype:
+    """The model rounds its features only after it has scaled them."""
+    if x.is_floating_point():
+        return x.dtype
+    has_large = any((block.float().abs() >= 2**24).any() for block in _values(x).split(2**16))
+    return torch.float64 if has_large else torch.float32
 
 
 def _values(x: Tensor) -> Tensor:
     return x if x.layout == torch.strided else x.to_sparse_csr().values()
-
-
-def _density(x: Tensor) -> float:
-    return int(_values(x).count_nonzero()) / x.numel()

@@ -93,7 +93,7 @@ class MiniBatches:
     ) -> None:
         x, laplacian = inputs.prepare(model, data, torch.device("cpu"))
         x = x.to_tensor().to_dense() if isinstance(x, SparseFeatures) else x
-        self.terms = chebyshev_terms(x, laplacian, model.arguments["K"], file)
+        self.terms = chebyshev_terms(x, laplacian, model.arguments["K"], file, model.source_degrees)
         self.y, self.batch_size, self.local_nodes = y, batch_size, len(y)
 
     def gradients(self, model: Any, train: Tensor) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Apply a trained node classifier to a graph."""
 
+import warnings
 from copy import deepcopy
 from dataclasses import dataclass, field
 
@@ -12,15 +13,22 @@ from tgx.models import MNN, load
 from tgx.models.classifier import NodeClassifier
 from tgx.tasks import inputs, outputs, scores
 from tgx.tasks.runtime import Device, choose_device
+from tgx.tasks.seen_nodes import find_seen
 
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
-    """Scores cover all ``labelled`` nodes, trained on or not, and are None without any."""
+    """Of the ``labelled`` nodes, those that the model was trained or chosen on are ``left_out``.
+
+    The scores cover the ``scored`` rest, and are None without any. ``left_out`` is None for a model that has
+    no record of its training, whose scores cover all labelled nodes.
+    """
 
     accuracy: float | None
     roc_auc: float | None
     labelled: int
+    scored: int
+    left_out: int | None
     class_names: list[str]
     probabilities: Tensor = field(repr=False)
 
@@ -62,26 +70,48 @@ def predict(
     class_names = network.class_names or [str(label) for label in range(logits.size(1))]
     probabilities = logits.softmax(1)
 
-    y = inputs.labels_of(data)
-    labelled = y >= 0
-    y = y[labelled]
-    if len(y) and network.class_names and "class_names" in data:
-        index = {name: label for label, name in enumerate(class_names)}
-        y = torch.tensor([index.get(name, len(index)) for name in inputs.class_names_of(data)])[y]
-    elif len(y) and y.max() >= len(class_names) and "class_names" not in data:
-        raise ValueError(
-            f"y holds {int(y.max())}, but the model numbers its {len(class_names)} classes from 0"
-        )
-    known = y < len(class_names)
+    y = _labels_as_numbered(network, data, class_names)
+    scored, left_out = _nodes_to_score(network, data, y >= 0)
+    known = scored & (y < len(class_names))
 
     if predictions is not None:
         outputs.write_predictions(predictions, data, class_names, probabilities)
     if plot is not None:
         outputs.write_plot(plot, network.cpu(), "")
     return Prediction(
-        accuracy=scores.accuracy(logits[labelled], y) if len(y) else None,
-        roc_auc=scores.roc_auc(logits[labelled][known], y[known]),
-        labelled=len(y),
+        accuracy=scores.accuracy(logits[scored], y[scored]) if scored.any() else None,
+        roc_auc=scores.roc_auc(logits[known], y[known]),
+        labelled=int((y >= 0).sum()),
+        scored=int(scored.sum()),
+        left_out=left_out,
         class_names=class_names,
         probabilities=probabilities,
     )
+
+
+def _labels_as_numbered(network: NodeClassifier, data: Data, class_names: list[str]) -> Tensor:
+    """The model's number for each node's class: -1 for none, and one past its last for an unknown class."""
+    y = inputs.labels_of(data).clamp(min=-1)
+    if "class_names" in data and network.class_names:
+        index = {name: label for label, name in enumerate(class_names)}
+        return torch.tensor(
+            [*(index.get(name, len(class_names)) for name in inputs.class_names_of(data)), -1]
+        )[y]
+    if "class_names" not in data and y.max() >= len(class_names):
+        raise ValueError(
+            f"y holds {int(y.max())}, but the model numbers its {len(class_names)} classes from 0"
+        )
+    return y
+
+
+def _nodes_to_score(network: NodeClassifier, data: Data, labelled: Tensor) -> tuple[Tensor, int | None]:
+    """Their mask, and the number of labelled nodes that it leaves out."""
+    if network.seen_nodes is None:
+        if labelled.any():
+            warnings.warn(
+                "the model has no record of its training, so its score includes any training nodes",
+                stacklevel=3,
+            )
+        return labelled, None
+    seen = labelled & find_seen(network.seen_nodes, data) if labelled.any() else labelled
+    return labelled & ~seen, int(seen.sum())

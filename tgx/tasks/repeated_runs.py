@@ -1,6 +1,5 @@
 """A classifier's runs on one split after another, which can stop after any epoch and go on."""
 
-from collections.abc import Callable
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -12,38 +11,30 @@ from tgx.models.classifier import NodeClassifier
 from tgx.tasks import scores
 from tgx.tasks.checkpoints import Checkpoint
 from tgx.tasks.node_feeds import Feed
+from tgx.tasks.node_job import NodeJob
 from tgx.tasks.runtime import part_streams, random_state, restore_random_state, seeded
 from tgx.tasks.stopping import Stop
 from tgx.tasks.training import Run
 
 
 class Outcome(NamedTuple):
-    """Each run's scores, and the model with the lowest validation loss, with its logits."""
+    """Each run's scores, and the model with the lowest validation loss, with its logits and its run."""
 
     scores: list[dict[str, Any]]
     model: NodeClassifier
     logits: Tensor
+    run: int | None
 
 
-def train_runs(
-    build: Callable[[], NodeClassifier],
-    feed: Feed,
-    splits: list[list[Tensor]],
-    settings: dict[str, Any],
-    seed: int,
-    checkpoint: Checkpoint,
-    stop: Stop,
-    bar: tqdm,
-    title: str,
-) -> Outcome:
-    """``splits`` holds each run's training, validation and test nodes."""
+def train_runs(job: NodeJob, feed: Feed, checkpoint: Checkpoint, stop: Stop, bar: tqdm) -> Outcome:
     device, y, ranks = feed.y.device, feed.y.cpu(), checkpoint.ranks
     state = checkpoint.restored or {"scores": [], "best": None}
-    for number, (train, val, test) in list(enumerate(splits))[len(state["scores"]) :]:
-        bar.set_description(f"{title} run {number + 1}/{len(splits)}".strip(), refresh=False)
+    for number in range(len(state["scores"]), job.runs):
+        train, val, test = job.splits[number]
+        bar.set_description(f"{job.name} run {number + 1}/{job.runs}".strip(), refresh=False)
         bar.reset()
-        with seeded(seed, number, device):
-            run = Run(build(), feed, train.to(device), val.to(device), settings)
+        with seeded(job.seed, number, device):
+            run = Run(job.build(device), feed, train.to(device), val.to(device), job.settings)
             part_streams(ranks.rank, ranks.count, device)
             if "run" in state:
                 run.load_state_dict(state.pop("run"))
@@ -57,7 +48,7 @@ def train_runs(
                         state | {"run": run.state_dict(), "random": ranks.gather(random_state(device))}
                     )
         if state["best"] is None or run.best["loss"] < state["best"]["loss"]:
-            state["best"] = run.best
+            state["best"] = run.best | {"run": number}
         if stop.cut_short:
             break
         logits = _logits(run.model, run.best["weights"], feed)
@@ -66,9 +57,11 @@ def train_runs(
             f"accuracy {fmean(each['accuracy'] for each in state['scores']):.1%}", refresh=False
         )
         checkpoint.save(state)
-    with seeded(seed, 0, device):
-        model = build()
-    return Outcome(state["scores"], model, _logits(model, state["best"]["weights"], feed))
+    with seeded(job.seed, 0, device):
+        model = job.build(device)
+    return Outcome(
+        state["scores"], model, _logits(model, state["best"]["weights"], feed), state["best"]["run"]
+    )
 
 
 @torch.no_grad()

@@ -25,7 +25,8 @@ def roc_auc(logits: Tensor, y: Tensor) -> float | None:
 
 def ci95(scores: Sequence[float]) -> float:
     """The distance from the mean to the farther end of its 95% bootstrap interval."""
-    means = np.random.default_rng(0).choice(scores, (10_000, len(scores))).mean(1)
+    random = np.random.default_rng(0)
+    means = [random.choice(scores, (100, len(scores))).mean(1) for _ in range(100)]
     return float(np.abs(np.percentile(means, [2.5, 97.5]) - np.mean(scores)).max())
 
 

@@ -9,6 +9,8 @@ from typing import Any, Literal
 Split = Literal["public", "fixed", "dense", "random"]
 Partition = Literal["metis", "ranges"]
 
+MAX_RUNS = 10_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -116,6 +118,11 @@ _WORD_COUNTS = (
     "texas",
     "cornell",
 )
+
+
+def check_runs(runs: int) -> None:
+    if not 1 <= runs <= MAX_RUNS:
+        raise ValueError(f"runs must be from 1 to {MAX_RUNS:,}, not {runs}")
 
 
 def resolve(

@@ -1,6 +1,10 @@
 """The nodes that each run trains, validates and tests on."""
 
+import warnings
+from collections.abc import Iterator
 from copy import copy
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,23 +12,48 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx.datasets import split_masks
+from tgx.datasets.splits import MASKS, split_masks, unchecked_masks
 from tgx.tasks.arguments import check_choice
 from tgx.tasks.settings import Split
 
 
+@dataclass(frozen=True)
+class Splits:
+    """Each run's nodes, drawn when they are asked for. A split that would fail a later run fails here."""
+
+    data: Data
+    y: Tensor
+    split: Split
+    runs: int
+    seed: int
+    guarded: bool
+
+    def __post_init__(self) -> None:
+        stored = [self.data[key].numel() // len(self.y) for key in MASKS if key in self.data]
+        checked = max(stored, default=0) + 1 if self.split == "fixed" else 1  # other splits' runs are alike
+        for _, val, test in islice(self, checked):
+            if not self.guarded and torch.isin(val, test).any():
+                warnings.warn("test nodes are also validation nodes, so the score is too kind", stacklevel=1)
+
+    def __getitem__(self, run: int) -> list[Tensor]:
+        return split_nodes(self.data, self.y, self.split, run, self.seed, self.guarded)
+
+    def __iter__(self) -> Iterator[list[Tensor]]:
+        return (self[run] for run in range(self.runs))
+
+
 def default_split(data: Data) -> Split:
-    if "train_mask" not in data:
+    if not (masks := [data[key] for key in MASKS if key in data]):
         return "random"  # not "dense", which never tests a small class
-    return "public" if data.train_mask.dim() == 1 else "fixed"
+    return "public" if all(mask.dim() == 1 for mask in masks) else "fixed"
 
 
-def split_nodes(data: Data, y: Tensor, split: Any, run: int, seed: int) -> list[Tensor]:
-    """The indices of the labelled training, validation and test nodes."""
+def split_nodes(data: Data, y: Tensor, split: Any, run: int, seed: int, guarded: bool = True) -> list[Tensor]:
+    """The indices of the labelled training, validation and test nodes. If ``guarded``, none is in two."""
     check_choice("split", split, Split)
     if split == "random":
         return _stratified(y.numpy(), np.random.default_rng([seed, run]))
-    masks = split_masks(copy(data).update({"y": y}), split, run, seed)
+    masks = (split_masks if guarded else unchecked_masks)(copy(data).update({"y": y}), split, run, seed)
     return [mask.nonzero().flatten() for mask in masks]
 
 
