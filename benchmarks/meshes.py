@@ -32,7 +32,7 @@ def make_case(vertices: int, device: str) -> tuple[Data, GeodesicPolar]:
 
 
 def log_map_ms(mesh: Data, patches: Data, radius: float) -> tuple[float, float]:
-    """The time for all vertices, scaled from a sample, and the median relative difference in ρ."""
+    """The time for all vertices, scaled from a sample, and the median relative difference in rho."""
     pos, face = mesh.pos.double().cpu().numpy(), mesh.face.T.cpu().numpy()
     solver = require("potpourri3d").MeshVectorHeatSolver(pos, face)
     solver.compute_log_map(0, "AffineLocal")  # factorises
@@ -81,7 +81,7 @@ def report(vertices: int, device: str, rounds: int) -> None:
         theirs, difference = log_map_ms(mesh, patches, transform.radius)
         print(
             f"    potpourri3d's AffineLocal on the CPU, scaled from {SOURCES} sources, set-up left out: "
-            f"{theirs / 1e3:.0f} s, {theirs / ours:.0f}×; median difference in ρ {difference:.1%}"
+            f"{theirs / 1e3:.0f} s, {theirs / ours:.0f}×; median difference in rho {difference:.1%}"
         )
 
 

@@ -5,6 +5,8 @@ import torch
 from scipy.spatial import ConvexHull, Delaunay
 from torch_geometric.data import Data
 
+from tgx.mesh.surface import vertex_components
+
 
 def as_mesh(pos, face):
     pos, face = np.asarray(pos).astype(float).reshape(-1, 3), np.asarray(face).astype(int).reshape(-1, 3)
@@ -62,3 +64,29 @@ def faulty_meshes():
         "no faces": (as_mesh(pos, []), 0),
         "empty": (as_mesh([], []), 0),
     }
+
+
+def with_seam(mesh, gap=0.0):
+    """Its triangles above z = 0 get their own copies of the vertices. Also each vertex's original."""
+    upper, count = mesh.pos[mesh.face, 2].mean(0) > 0, len(mesh.pos)
+    doubled = torch.from_numpy(np.intersect1d(mesh.face[:, upper], mesh.face[:, ~upper]))
+    copy = torch.arange(count).index_put_((doubled,), count + torch.arange(len(doubled)))
+    pos = torch.cat([mesh.pos, mesh.pos[doubled] + gap])
+    return Data(pos=pos, face=copy[mesh.face].where(upper, mesh.face)), torch.cat(
+        [torch.arange(count), doubled]
+    )
+
+
+def cut_away(mesh, share, direction):
+    """The largest piece that is left when a plane takes this share of the area off one end."""
+    a, b, c = mesh.pos[mesh.face]
+    order = ((a + b + c) @ torch.tensor(direction).double()).argsort()
+    areas = torch.linalg.cross(b - a, c - a).norm(dim=1)[order]
+    face = mesh.face[:, order[areas.cumsum(0) < (1 - share) * areas.sum()]]
+    piece = torch.from_numpy(vertex_components(face, len(mesh.pos)))[face[0]]
+    used, face = face[:, piece == piece.bincount().argmax()].unique(return_inverse=True)
+    return Data(pos=mesh.pos[used], face=face)
+
+
+def renumbered(mesh, order):
+    return Data(pos=mesh.pos[order], face=order.argsort()[mesh.face])

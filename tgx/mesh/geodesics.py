@@ -8,7 +8,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx.mesh.polar import polar_patches
-from tgx.mesh.validation import check_mesh
+from tgx.mesh.seams import weld
+from tgx.mesh.surface import sides
 
 # With a third of these, paths just past a patch were up to 12% too long on a scan, and not 3%.
 NEIGHBORS = 96
@@ -24,14 +25,15 @@ def geodesic_distance(mesh: Data, source: Tensor, target: Tensor) -> Tensor:
 
     The result is float64, in mesh units, with the shape of the two, and infinite between components. It is
     the length of a true path that chains exact short ones, so it errs only by being a little too long.
+    Paths cross seams of doubled vertices.
     """
-    pos, face = check_mesh(mesh)
+    pos, face, first_twin = weld(mesh)
     source, target = check_vertices(source, len(pos), "source"), check_vertices(target, len(pos), "target")
     if source.shape != target.shape:
         raise ValueError(
             f"source and target need one shape, got {list(source.shape)} and {list(target.shape)}"
         )
-    first, second = source.cpu().numpy().ravel(), target.cpu().numpy().ravel()
+    first, second = (first_twin.cpu()[ends.cpu()].numpy().ravel() for ends in (source, target))
     distance, apart = np.zeros(len(first)), first != second
     if apart.any():
         distance[apart] = pair_distances(path_graph(pos, face), first[apart], second[apart])
@@ -51,11 +53,11 @@ def check_vertices(index: Tensor, vertices: int, name: str) -> Tensor:
 def path_graph(pos: Tensor, face: Tensor) -> csr_array:
     """The patches' paths, both ways, and the mesh's own edges, which the patches may be too small to hold."""
     patches = polar_patches(pos, face, neighbors=NEIGHBORS)
-    sides = torch.stack([face.flatten(), face.roll(1, 0).flatten()])
+    edges = sides(face)
     graph = csr_array((len(pos), len(pos)))
     for ends, length in (
         (patches.edge_index, patches.rho),
-        (sides, (pos[sides[0]] - pos[sides[1]]).norm(dim=1)),
+        (edges, (pos[edges[0]] - pos[edges[1]]).norm(dim=1)),
     ):
         tail, tip = ends.cpu().numpy()
         pairs, first = np.unique(np.minimum(tail, tip) * len(pos) + np.maximum(tail, tip), return_index=True)

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx.mesh.geodesics import check_vertices, geodesic_distance
+from tgx.mesh.seams import weld
 from tgx.mesh.surface import area, clean_faces
-from tgx.mesh.validation import check_mesh
 
 # In units of √area: a little over the distance between a sphere's poles, 0.89.
 UNREACHABLE_ERROR = 1.0
@@ -20,10 +20,11 @@ UNREACHABLE_ERROR = 1.0
 class MatchScores:
     """Errors are geodesic distances on the template, divided by the square root of its area."""
 
-    exact: float  # the share of matches that are the true vertex
+    exact: float  # the share of matches that are the true vertex, or its twin on a seam
     mean_error: float  # finite: a match on another component counts as 1
     unreachable: float  # the share of those
     errors: Tensor = field(repr=False)  # of each match, and infinite for those
+    left_out: int | None = None  # the shapes that a job did not score because the model was trained on them
 
     def curve(self, radii: Tensor | Sequence[float]) -> Tensor:
         """The Princeton curve: for each radius, the share of matches whose error is at most that."""
@@ -36,7 +37,7 @@ class MatchScores:
 
 def match_scores(template: Data, predicted: Tensor, truth: Tensor) -> MatchScores:
     """Score ``predicted`` against ``truth``, two tensors of one shape that hold vertices of ``template``."""
-    pos, face = check_mesh(template, "the template")
+    pos, face, first_twin = weld(template, "the template")
     predicted, truth = (
         check_vertices(predicted, len(pos), "predicted"),
         check_vertices(truth, len(pos), "truth"),
@@ -47,10 +48,11 @@ def match_scores(template: Data, predicted: Tensor, truth: Tensor) -> MatchScore
             f"got {list(predicted.shape)} and {list(truth.shape)}"
         )
     if not (size := area(pos, clean_faces(face))) > 0:
-        raise ValueError(f"errors are divided by the template's √area, but its area is {size}")
+        raise ValueError(f"errors are divided by the root of the template's area, but its area is {size}")
     errors = geodesic_distance(template, truth, predicted) / math.sqrt(size)
+    first_twin = first_twin.cpu()
     return MatchScores(
-        exact=float((predicted.cpu() == truth.cpu()).double().mean()),
+        exact=float((first_twin[predicted.cpu()] == first_twin[truth.cpu()]).double().mean()),
         mean_error=float(errors.nan_to_num(posinf=UNREACHABLE_ERROR).mean()),
         unreachable=float(errors.isinf().double().mean()),
         errors=errors,

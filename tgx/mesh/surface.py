@@ -28,6 +28,26 @@ def vertex_normals(pos: Tensor, face: Tensor) -> Tensor:
     return torch.nn.functional.normalize(sums, dim=1, eps=1e-300)
 
 
+def sides(face: Tensor) -> Tensor:
+    """``[2, 3F]``, the ends of each side of each triangle."""
+    return torch.stack([face.flatten(), face.roll(1, 0).flatten()])
+
+
+def rim_edges(face: Tensor) -> Tensor:
+    """``[2, edges]`` that only one of these clean faces has."""
+    low, high = sides(face).sort(0).values.cpu().numpy()
+    count = high.max(initial=0) + 1
+    edges, sharing = np.unique(low * count + high, return_counts=True)
+    return torch.from_numpy(np.stack(np.divmod(edges[sharing == 1], count))).to(face.device)
+
+
+def longest_edges(pos: Tensor, face: Tensor) -> Tensor:
+    """``[V]``, the length of each vertex's longest edge."""
+    ends = sides(face)
+    length = (pos[ends[0]] - pos[ends[1]]).norm(dim=1)
+    return pos.new_zeros(len(pos)).scatter_reduce_(0, ends.flatten(), length.repeat(2), "amax")
+
+
 def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
     """The connected component of each of ``count`` items, of which these pairs are joined."""
     graph = coo_array((np.ones(len(first), dtype=bool), (first, second)), shape=(count, count))

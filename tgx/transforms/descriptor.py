@@ -7,14 +7,14 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
+from tgx.mesh.seams import weld
 from tgx.mesh.spectrum import Spectrum, piece_spectra
-from tgx.mesh.validation import check_mesh
 
 EIGENPAIRS = 128
 
 
 class Descriptor(BaseTransform):
-    """Writes ``_describe(pos, face)`` to ``data.x``."""
+    """Writes ``_describe(pos, face)`` of the welded mesh to ``data.x``."""
 
     def __init__(self, cat: bool) -> None:
         self.cat = cat
@@ -23,12 +23,12 @@ class Descriptor(BaseTransform):
         raise NotImplementedError
 
     def forward(self, data: Data) -> Data:
-        pos, face = check_mesh(data)
+        pos, face, first_twin = weld(data)
         old = data.x if self.cat else None
         if old is not None and (old.dim() not in (1, 2) or len(old) != len(pos)):
             raise ValueError(f"x needs a row for each of {len(pos)} vertices, got shape {list(old.shape)}")
         dtype = old.dtype if old is not None and old.is_floating_point() else torch.get_default_dtype()
-        new = self._describe(pos, face).to(pos.device, dtype)
+        new = self._describe(pos, face).to(pos.device, dtype)[first_twin]
         data.x = new if old is None else torch.column_stack([old.to(dtype), new])
         return data
 

@@ -6,7 +6,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from tgx.mesh.polar import TIE, Patches, align_origin, check_extent, polar_patches, sum_patches, turn_towards
-from tgx.mesh.validation import check_mesh
+from tgx.mesh.seams import weld
 
 
 class GeodesicPolar(BaseTransform):
@@ -14,7 +14,11 @@ class GeodesicPolar(BaseTransform):
 
     On the edge y → x, ρ is the length of the shortest path from x to y along the surface, and θ in [0, 2π)
     its direction at x, counter-clockwise about the normal. ``face`` is kept. The old edges are replaced,
-    and their attributes removed.
+    and their attributes removed. Patches cross seams: the twins on one all get the welded vertex's patch, and
+    the first of them stands for all as a neighbour.
+
+    Give a ``GMMConv`` on these coordinates ``period=(None, 2 * math.pi)``. Its Gaussians then cover the whole
+    patch, and θ wraps round.
 
     By default θ = 0 points to the patch's centroid, with weights 1 - ρ / radius. That depends on neither
     vertex order nor pose, but it does on the triangulation. Where a patch is balanced about its centre, as
@@ -35,14 +39,15 @@ class GeodesicPolar(BaseTransform):
     def __init__(self, radius: float, *, max_neighbors: int | None = None, origin: str | None = None) -> None:
         check_extent(radius, max_neighbors, "max_neighbors")
         if math.isinf(radius):
-            raise ValueError(f"radius must be finite, since ρ is divided by it, got {radius}")
+            raise ValueError(f"radius must be finite, since distances are divided by it, got {radius}")
         self.radius, self.max_neighbors, self.origin = radius, max_neighbors, origin
 
     def forward(self, data: Data) -> Data:
-        pos, face = check_mesh(data)
+        pos, face, first_twin = weld(data)
         values = None if self.origin is None else vertex_values(data, self.origin)
         patches = polar_patches(pos, face, self.radius, self.max_neighbors)
         patches = self._face_centroid(patches, len(pos)) if values is None else align_origin(patches, values)
+        patches = copy_to_twins(patches, first_twin)
         dtype = torch.float64 if data.pos.dtype == torch.float64 else torch.float32
         theta = patches.theta.to(dtype)
         theta = theta.masked_fill(theta >= math.tau, 0)  # the cast may round up to a full turn
@@ -62,6 +67,16 @@ class GeodesicPolar(BaseTransform):
     def __repr__(self) -> str:
         options = f"max_neighbors={self.max_neighbors}, origin={self.origin!r}"
         return f"{type(self).__name__}({self.radius}, {options})"
+
+
+def copy_to_twins(patches: Patches, first_twin: Tensor) -> Patches:
+    if torch.equal(first_twin, torch.arange(len(first_twin), device=first_twin.device)):
+        return patches
+    counts = patches.edge_index[1].bincount(minlength=len(first_twin))
+    starts, sizes = (counts.cumsum(0) - counts)[first_twin], counts[first_twin]
+    centre = torch.repeat_interleave(sizes)
+    rows = (starts - sizes.cumsum(0) + sizes)[centre] + torch.arange(len(centre), device=centre.device)
+    return Patches(torch.stack([patches.edge_index[0, rows], centre]), patches.rho[rows], patches.theta[rows])
 
 
 def vertex_values(data: Data, key: str) -> Tensor:

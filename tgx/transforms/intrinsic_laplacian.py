@@ -1,10 +1,11 @@
 import numpy as np
 import torch
+from scipy.sparse import csr_array, diags_array
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
+from tgx.mesh.seams import weld
 from tgx.mesh.spectrum import intrinsic_laplacian
-from tgx.mesh.validation import check_mesh
 
 
 class IntrinsicLaplacian(BaseTransform):
@@ -14,21 +15,26 @@ class IntrinsicLaplacian(BaseTransform):
     batch=data.batch)``. The weights are positive on any mesh, and a mass is the area around a vertex. Both
     have the dtype of ``pos``, float32 at least. The edges need not be those of ``face``, so an ``edge_attr``
     is removed. Needs the extra ``mesh``.
+
+    The twins on a seam share the mass and the edges of the welded vertex equally, so a filter of values on
+    which they agree gives each of them the welded mesh's result.
     """
 
     def forward(self, data: Data) -> Data:
-        pos, face = check_mesh(data)
+        pos, face, first_twin = weld(data)
         stiffness, areas = intrinsic_laplacian(pos, face)
-        entries = stiffness.sorted_indices().tocoo()
-        edge = entries.row != entries.col
+        first = first_twin.cpu().numpy()
+        shares = csr_array((1 / np.bincount(first)[first], (np.arange(len(pos)), first)), stiffness.shape)
+        weights = shares @ (diags_array(stiffness.diagonal()) - stiffness) @ shares.T
+        entries, areas = ((weights + weights.T) / 2).tocsr().sorted_indices().tocoo(), shares @ areas
         dtype = torch.promote_types(data.pos.dtype, torch.float32)
         mass = torch.from_numpy(areas).to(pos.device, dtype)
         if not (mass.isfinite() & (mass > 0)).all():
             raise ValueError(
                 f"areas of {areas.min():g} to {areas.max():g} do not fit {dtype}: scale pos, or use float64"
             )
-        ends = np.stack([entries.row[edge], entries.col[edge]])
+        ends = np.stack([entries.row, entries.col])
         data.edge_index = torch.from_numpy(ends).to(pos.device, torch.int64)
-        data.edge_weight = torch.from_numpy(-entries.data[edge]).to(pos.device, dtype)
+        data.edge_weight = torch.from_numpy(entries.data).to(pos.device, dtype)
         data.mass, data.edge_attr = mass, None
         return data
