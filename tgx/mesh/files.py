@@ -13,6 +13,8 @@ from tgx._storage import StrPath, write_atomically
 from tgx.mesh import obj, off, ply, stl
 from tgx.mesh.limits import check_limit
 from tgx.mesh.polygons import Polygons, triangulate
+from tgx.mesh.precision import survives_rounding
+from tgx.mesh.truncation import check_last_number
 from tgx.mesh.validation import check_mesh
 
 FORMATS = {".off": off, ".obj": obj, ".ply": ply, ".stl": stl}
@@ -23,7 +25,8 @@ def read(path: StrPath, *, dtype: torch.dtype | None = None) -> Data:
 
     Args:
         path: The file. Its suffix, in any letter case, gives the format.
-        dtype: The positions' floating-point type; torch's default if ``None``.
+        dtype: The positions' floating-point type. If ``None`` it is torch's default, or float64 where that
+            would distort the mesh, as it does far from the origin.
 
     Returns:
         ``pos`` ``[V, 3]``, the file's vertices in the file's order, and ``face`` ``[3, F]`` (int64), its
@@ -42,7 +45,8 @@ def write(path: StrPath, mesh: Data, colors: Tensor | np.ndarray | None = None) 
 
     Args:
         path: The file. Its suffix, in any letter case, gives the format.
-        mesh: ``pos`` ``[V, 3]`` and ``face`` ``[3, F]``. All formats but STL keep both exactly.
+        mesh: ``pos`` ``[V, 3]`` and ``face`` ``[3, F]``. All formats but STL keep both exactly. STL is
+            binary float32, or text where that would distort the mesh.
         colors: Red, green and blue for each vertex, ``[V, 3]``: floats from 0 to 1, or uint8. STL has none.
     """
     with naming(f"cannot write {path}"):
@@ -63,18 +67,20 @@ def read_bytes(path: Path) -> bytes:
 
 
 def parse(content: bytes, suffix: str, dtype: torch.dtype | None) -> Data:
-    dtype = dtype or torch.get_default_dtype()
-    if not dtype.is_floating_point:
+    if dtype is not None and not dtype.is_floating_point:
         raise TypeError(f"dtype must be a floating-point type, not {dtype}")
     parse_format = _format(suffix).parse
     if not content or content.isspace():
         raise ValueError("it is empty")
     polygons = parse_format(content)
     _check_polygons(polygons)
-    pos = torch.from_numpy(polygons.pos).to(dtype)
+    check_last_number(content, polygons)
+    exact = torch.from_numpy(polygons.pos)
+    pos = exact.to(dtype or torch.get_default_dtype())
     if not pos.isfinite().all():
-        raise ValueError(f"the coordinate {np.abs(polygons.pos).max():g} is too large for {dtype}")
-    return Data(pos=pos, face=torch.from_numpy(np.ascontiguousarray(triangulate(polygons).T)))
+        raise ValueError(f"the coordinate {np.abs(polygons.pos).max():g} is too large for {pos.dtype}")
+    face = torch.from_numpy(np.ascontiguousarray(triangulate(polygons).T))
+    return Data(pos=pos if dtype or survives_rounding(exact, face, pos.dtype) else exact, face=face)
 
 
 def _format(suffix: str) -> ModuleType:

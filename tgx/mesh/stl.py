@@ -3,13 +3,16 @@
 import re
 
 import numpy as np
+import torch
 
 from tgx.mesh.limits import check_limit
 from tgx.mesh.polygons import Polygons
-from tgx.mesh.text import Lines, Table, decode
+from tgx.mesh.precision import survives_rounding
+from tgx.mesh.text import Lines, Table, decode, format_rows
 
 _HEADER_BYTES = 84
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
+_TEXT_FACET = "facet normal %r %r %r\nouter loop\n" + "vertex %r %r %r\n" * 3 + "endloop\nendfacet"
 _KEYWORDS = {"solid", "facet", "outer", "vertex", "endloop", "endfacet", "endsolid", "end", "color"}
 
 
@@ -60,8 +63,12 @@ def _merge(points: np.ndarray, sizes: np.ndarray) -> Polygons:
 def encode(pos: np.ndarray, triangles: np.ndarray, colors: np.ndarray | None) -> bytes:
     if (largest := np.abs(pos).max()) > np.finfo(np.float32).max:
         raise ValueError(f"STL holds float32, which the coordinate {largest:g} is too large for")
-    facets = np.zeros(len(triangles), _FACET)
-    facets["corners"] = corners = pos[triangles]
+    corners = pos[triangles]
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    facets["normal"] = normals / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
+    if not survives_rounding(torch.from_numpy(pos), torch.from_numpy(triangles).T, torch.float32):
+        rows = format_rows(_TEXT_FACET, np.hstack([normals, corners.reshape(-1, 9)]))
+        return b"solid tgx\n" + rows + b"endsolid tgx\n"
+    facets = np.zeros(len(triangles), _FACET)
+    facets["normal"], facets["corners"] = normals, corners
     return b"tgx".ljust(_HEADER_BYTES - 4) + len(facets).to_bytes(4, "little") + facets.tobytes()
