@@ -64,7 +64,7 @@ def _shuffled(shape: Data, pos: np.ndarray, face: np.ndarray, rng: np.random.Gen
 def score(model: ShapeMatcher, test: list[Data], change: Callable[..., Changed], refine: bool = True) -> str:
     rng = np.random.default_rng(0)
     meshes, truth = zip(*(change(shape, rng) for shape in test), strict=True)
-    predicted = torch.cat([model.match(mesh, refine=refine) for mesh in meshes])
+    predicted = torch.cat([model.match(mesh, refine=refine, force=True) for mesh in meshes])
     scores = match_scores(model.template, predicted, torch.cat(truth))
     return f"{scores.exact:.1%}, {scores.mean_error:.4f}"
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from tests.surfaces import sphere
+from tests.surfaces import cut_away, sphere
 from tgx.mesh import read, write
 from tgx.models import GCN, ShapeMatcher, load, save
 
@@ -40,7 +41,9 @@ def test_train_evaluate_predict(tgx):
     assert len(list(Path("data/matching").iterdir())) == 3
     scored = json.loads(tgx("match evaluate new shapes --last 2 --json")[1])
     assert (scored["exact"], scored["mean_error"]) == (trained["exact"], trained["mean_error"])
-    assert "On 5 shape(s)" in tgx("match evaluate new shapes")[1]
+    text = tgx("match evaluate new shapes")[1]
+    assert ("On 2 shape(s)" in text, "Left out 3 shape(s)" in text, text.isascii()) == (True, True, True)
+    assert "On 5 shape(s)" in tgx("match evaluate new shapes --include-trained")[1]
     plain = json.loads(tgx("match evaluate new shapes --last 2 --no-refine --json")[1])
     assert plain["mean_error"] != scored["mean_error"]
 
@@ -49,6 +52,25 @@ def test_train_evaluate_predict(tgx):
     assert torch.equal(read("map.ply", dtype=torch.float64).pos, sphere(50).pos)
     assert b"property uchar red" in Path("map.ply").read_bytes()
     assert all(Path(name).read_bytes().startswith(b"\x89PNG") for name in ("curve.png", "map.png"))
+
+
+@pytest.mark.filterwarnings("ignore:this model does not record")
+def test_a_version_1_file_scores_everything_and_refuses_a_part(tgx):
+    shutil.copy(Path(__file__).parents[1] / "models/version1/matcher.safetensors", "old")
+    write("empty/whole.ply", load("old").template)
+    assert "does not record its training shapes" in tgx("match evaluate old empty")[1]
+    assert json.loads(tgx("match evaluate old empty --json")[1])["left_out"] is None
+    write("part.obj", cut_away(load("old").template, 0.45, (0, 0, 1)))
+    status, _, err = tgx("match predict old part.obj --out map.txt")
+    assert (status, "part.obj is too unlike" in err, Path("map.txt").exists()) == (1, True, False)
+    assert tgx("match predict old part.obj --out map.txt --force")[0] == 0
+
+
+def test_a_failed_score_names_the_model_that_was_written(tgx, monkeypatch):
+    monkeypatch.setattr(ShapeMatcher, "match", None)
+    status, _, err = tgx(f"{TRAIN} shapes")
+    assert (status, "wrote the model to new, but scoring failed" in err) == (1, True)
+    assert isinstance(load("new"), ShapeMatcher)
 
 
 def test_point_files_are_never_overwritten(tgx):

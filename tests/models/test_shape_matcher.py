@@ -46,12 +46,6 @@ def test_a_half_model_matches_and_keeps_its_template():
     assert model.match(blob()).shape == (150,)
 
 
-def test_a_mesh_in_pieces_is_warned_of():
-    mesh = as_mesh(torch.cat([blob().pos, blob().pos + 9]), torch.cat([blob().face, blob().face + 150], 1).T)
-    with pytest.warns(UserWarning, match="in 2 sizeable pieces and the template in 1"):
-        untrained().match(mesh)
-
-
 def test_a_mirror_image_is_another_shape():
     model, mesh = untrained(), blob()
     mirrored = as_mesh(mesh.pos * torch.tensor([-1, 1, 1]), mesh.face.T)
@@ -101,7 +95,6 @@ def test_refinement_outvotes_a_limb_that_was_taken_for_another():
     assert torch.equal((logits - torch.cdist(here, there) ** 2).argmax(1), truth)
 
 
-@pytest.mark.filterwarnings("ignore:.*sizeable pieces")
 @pytest.mark.parametrize("fault", faulty_meshes())
 def test_a_faulty_mesh_is_matched_or_refused_by_name(fault):
     mesh, model = faulty_meshes()[fault][0].update({"name": "odd.ply"}), untrained(width=8, depth=1)
@@ -109,7 +102,9 @@ def test_a_faulty_mesh_is_matched_or_refused_by_name(fault):
         with pytest.raises(ValueError, match=r"odd\.ply has no surface"):
             model.match(mesh)
     else:
-        matches = model.match(mesh)
+        with pytest.raises(ValueError, match=r"odd\.ply is too unlike"):
+            ShapeMatcher(creatures(1)[0], "extrinsic").match(mesh)
+        matches = model.match(mesh, force=True)
         assert matches.shape == (len(mesh.pos),)
         assert 0 <= matches.min() <= matches.max() < 150
 

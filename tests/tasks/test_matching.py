@@ -47,9 +47,8 @@ def test_it_matches_a_much_finer_mesh(trained, shapes):
 def test_twins_on_a_seam_score_as_one_vertex(shapes):
     corners = shapes[0].face.T.flatten()
     soup = Data(pos=shapes[0].pos[corners], face=torch.arange(len(corners)).view(-1, 3).T)
-    scores = train_matcher(
-        [soup, soup], holdout=1, steps=80, width=32, depth=1, augment=False, root=None
-    ).scores
+    model = train_matcher([soup], steps=80, width=32, depth=1, augment=False, root=None).model
+    scores = evaluate_matcher(model, [soup], include_trained=True)
     assert (scores.unreachable, scores.exact > 0.7) == (0, True)
 
 

@@ -4,8 +4,12 @@ from typing import Any
 
 
 def model_from_version_1(config: dict[str, Any], state: dict[str, Any]) -> None:
-    pass
+    config["experience"] = None
 
 
 def checkpoint_from_version_1(job: dict[str, Any], state: dict[str, Any]) -> None:
-    pass
+    job["copies_held_out"] = False
+
+
+def upgrade_matcher(attributes: dict[str, Any]) -> None:
+    attributes.setdefault("experience", None)

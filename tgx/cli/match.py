@@ -50,13 +50,20 @@ class Train(Training):
         options["root"] = self.root if self.cache else None
         out = options["out"] = self.out or new_model_name("matcher")
         result = tasks.train_matcher(**options, distributed=rank_count() > 1)
+        if result.failure:
+            raise ValueError(f"wrote the model to {out}, but {result.failure}")
+        unscored = (
+            "Each held-out shape is also a training shape" if result.holdout else "No shape was held out"
+        )
         lines = [
             f"{result.parameters:,} parameters, {result.steps:,} steps on {result.copies:,} prepared copies "
             f"in {result.seconds:.1f} s",
-            _describe(result.scores) if result.scores else "No shape was held out, so there are no scores",
+            _describe(result.scores) if result.scores else f"{unscored}, so there are no scores",
             *_written(model=out, curve=self.plot),
         ]
-        values = {name: value for name, value in vars(result).items() if name not in ("scores", "model")}
+        values = {
+            name: getattr(result, name) for name in ("holdout", "parameters", "steps", "copies", "seconds")
+        }
         return Report(
             lines,
             {
@@ -80,6 +87,8 @@ class Evaluate(Command):
     """A folder of meshes, an .npz with pos and face, or your copy of FAUST."""
     last: int | None = None
     """Score only this many of the last shapes."""
+    include_trained: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Score the shapes that the model was trained on too. By default they are left out."""
     refine: bool = True
     """Make the matches agree with one near-isometry."""
     plot: Path | None = None
@@ -103,6 +112,8 @@ class Predict(Command):
     """Write the matches here: a line for each vertex, with a template vertex counted from 0."""
     refine: bool = True
     """Make the matches agree with one near-isometry."""
+    force: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Match a mesh even if it is too unlike the template for the matches to be trusted."""
     plot: Path | None = None
     """Draw the template's colours, carried over, in this .png, .pdf or .svg file."""
     ply: Path | None = None
@@ -126,15 +137,18 @@ def _options(command: Command) -> dict[str, Any]:
 
 
 def _values(scores: Any) -> dict[str, float | None]:
-    return {name: getattr(scores, name, None) for name in ("exact", "mean_error", "unreachable")}
+    return {name: getattr(scores, name, None) for name in ("exact", "mean_error", "unreachable", "left_out")}
 
 
 def _describe(scores: Any) -> str:
     line = (
         f"On {len(scores.errors)} shape(s): {scores.exact:.1%} exact, "
-        f"mean error {scores.mean_error:.4f} (geodesic / √area)"
+        f"mean error {scores.mean_error:.4f} (geodesic / sqrt(area))"
     )
-    return line + (f"; {scores.unreachable:.1%} on the wrong piece" if scores.unreachable else "")
+    line += f"; {scores.unreachable:.1%} on the wrong piece" if scores.unreachable else ""
+    if scores.left_out is None:
+        return f"{line}\nThe model does not record its training shapes, so all shapes were scored"
+    return line + (f"\nLeft out {scores.left_out} shape(s) that it was trained on" if scores.left_out else "")
 
 
 def _written(**files: Path | None) -> list[str]:

@@ -14,9 +14,9 @@ from tgx._naming import naming
 from tgx.datasets.shape_archives import read_faust_zip, read_npz_shapes
 from tgx.datasets.shape_folders import find_meshes, find_point_files
 from tgx.mesh.files import read, read_bytes
-from tgx.mesh.surface import area
+from tgx.mesh.registration import FEWEST_POINTS, check_registered
 from tgx.mesh.text import Lines, Table, decode
-from tgx.mesh.validation import check_mesh
+from tgx.mesh.validation import check_surface
 
 
 def read_shapes(path: str | os.PathLike[str]) -> list[Data]:
@@ -50,12 +50,12 @@ def read_shapes(path: str | os.PathLike[str]) -> list[Data]:
         raise ValueError(f"{path} is not a folder of meshes, an .npz file or FAUST's .zip file")
 
     for shape in shapes:
-        if not area(*check_mesh(shape, shape.name)) > 0:
-            raise ValueError(f"{shape.name} has no {'area' if shape.face.size(1) else 'triangles'}")
+        check_surface(shape)
     if point_files:
         _register_by_files(shapes, point_files)
     else:
         _register_by_index(shapes)
+    check_registered(shapes[0], shapes[1:])
     return shapes
 
 
@@ -99,7 +99,7 @@ def _register_by_index(shapes: list[Data]) -> None:
                 f"{shape.name} has other triangles than {first.name}, and STL keeps no vertex order, so they "
                 "are not registered. Export the meshes as PLY, OFF or OBJ"
             )
-    if others:
+    if others and len(first.pos) < FEWEST_POINTS:  # too few for their positions to tell
         more = f" (as do {len(others) - 1} more)" if len(others) > 1 else ""
         warnings.warn(
             f"{others[0].name} has other triangles than {first.name}{more}, so they may not be registered: "

@@ -2,15 +2,14 @@
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx.mesh.resampling import Resampled, renumber, unchanged
+from tgx.mesh.seams import SEAM, first_of_groups, rim_pairs
 from tgx.mesh.surface import (
     area,
     clean_faces,
-    components,
     face_normals,
     vertex_areas,
     vertex_components,
@@ -18,7 +17,6 @@ from tgx.mesh.surface import (
 )
 from tgx.mesh.validation import check_mesh, name_of
 
-SEAM = 1e-5  # of √area
 CRUMB = 0.02  # of the largest piece's area
 
 
@@ -38,7 +36,7 @@ def normal_form(mesh: Data, pieces: int = 1) -> Resampled:
         pos = pos / pos[face].abs().max()
     if not area(pos, face) > 1e-14:
         raise ValueError(f"{name_of(mesh)} has no surface: its {mesh.face.size(1)} triangles have no area")
-    twin = _across_seams(pos, face)
+    twin = first_of_groups(rim_pairs(pos, face, SEAM * area(pos, face) ** 0.5), len(pos))
     index, face = twin[index], clean_faces(twin[face])
     face = _without_crumbs(pos, face, pieces)
     pos = pos / area(pos, face) ** 0.5
@@ -53,19 +51,8 @@ def normal_form(mesh: Data, pieces: int = 1) -> Resampled:
     return unchanged(pos, face).select(new[index])
 
 
-def count_pieces(face: Tensor) -> int:
-    return int(_piece_of_faces(face).max()) + 1
-
-
-def _across_seams(pos: Tensor, face: Tensor) -> Tensor:
-    """For each vertex, one that stands for all on a boundary that rounding alone has parted from it."""
-    start, end = face.flatten(), face.roll(1, 0).flatten()
-    edges, sharing = (start.minimum(end) * len(pos) + start.maximum(end)).unique(return_counts=True)
-    rim = torch.cat([edges[sharing == 1] // len(pos), edges[sharing == 1] % len(pos)]).unique().numpy()
-    points = pos.numpy()[rim]
-    near = KDTree(points).query(points, 8, distance_upper_bound=SEAM * area(pos, face) ** 0.5)[1]
-    group = components(rim[(near < len(rim)).nonzero()[0]], rim[near[near < len(rim)]], len(pos))
-    return torch.from_numpy(np.unique(group, return_index=True)[1][group])
+def piece_areas(pos: Tensor, face: Tensor) -> Tensor:
+    return _piece_of_faces(face).bincount(face_normals(pos, face).norm(dim=1))
 
 
 def _piece_of_faces(face: Tensor) -> Tensor:
@@ -74,7 +61,6 @@ def _piece_of_faces(face: Tensor) -> Tensor:
 
 
 def _without_crumbs(pos: Tensor, face: Tensor, pieces: int) -> Tensor:
-    piece = _piece_of_faces(face)
-    areas = piece.bincount(face_normals(pos, face).norm(dim=1))
+    piece, areas = _piece_of_faces(face), piece_areas(pos, face)
     smallest = min(areas.topk(min(pieces, len(areas))).values[-1], CRUMB * areas.max())
     return face[:, ((areas >= smallest) & (areas > 0))[piece]]

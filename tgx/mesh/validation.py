@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx.mesh.surface import area
+
 
 def check_mesh(mesh: Data, name: str = "the mesh") -> tuple[Tensor, Tensor]:
     """Return ``pos`` as detached float64 ``[V, 3]`` and ``face`` as int64 ``[3, F]``, on their device."""
@@ -26,6 +28,11 @@ def check_mesh(mesh: Data, name: str = "the mesh") -> tuple[Tensor, Tensor]:
             f"{face[:, int(bad[0])].tolist()}, counting from 0"
         )
     return pos.detach().to(torch.float64), face
+
+
+def check_surface(mesh: Data) -> None:
+    if not area(*check_mesh(mesh, name_of(mesh))) > 0:
+        raise ValueError(f"{name_of(mesh)} has no {'area' if mesh.face.size(1) else 'triangles'}")
 
 
 def name_of(mesh: Data, default: str = "the mesh") -> str:

@@ -1,15 +1,16 @@
 from collections.abc import Callable
 from typing import Any, Literal, Self
-from warnings import warn
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from tgx.mesh.normal_form import count_pieces, normal_form
+from tgx._migrations.shapes import upgrade_matcher
+from tgx.mesh.normal_form import normal_form, piece_areas
 from tgx.mesh.resampling import Resampled, to_resolution
 from tgx.mesh.validation import check_mesh, name_of
 from tgx.models.refinement import isometry_prior
+from tgx.models.shape_experience import Experience, check_experience, misfit
 from tgx.models.shape_inputs import MODES, Inputs, diffusion_inputs, extrinsic_inputs, low_modes, paper_inputs
 from tgx.models.shape_networks import DiffusionNetwork, ExtrinsicNetwork, PaperNetwork
 
@@ -56,7 +57,7 @@ class ShapeMatcher(nn.Module):
         pos, face = check_mesh(template, name_of(template))
         points = registered_points(template)
         surface = normal_form(template, MOST_PIECES)
-        pieces = count_pieces(surface.face)
+        pieces = len(piece_areas(surface.pos, surface.face))
         if design == "diffusion":
             width, depth = WIDTH if width is None else width, DEPTH if depth is None else depth
         if resolution is None:
@@ -73,9 +74,12 @@ class ShapeMatcher(nn.Module):
             modes = low_modes(surface.pos, surface.face)
             self.template_vectors.copy_(interpolate(modes.vectors, surface.corners, surface.weights))
 
-    def _build(self, arguments: dict[str, Any], sizes: dict[str, int]) -> None:
+    def _build(
+        self, arguments: dict[str, Any], sizes: dict[str, int], experience: Experience | None = None
+    ) -> None:
         _check_arguments(arguments)
-        self.arguments, self.sizes = arguments, sizes
+        check_experience(experience)
+        self.arguments, self.sizes, self.experience = arguments, sizes, experience
         self.design, self.resolution = arguments["design"], arguments["resolution"]
         vertices = sizes["vertices"]
         self.register_buffer("template_pos", torch.zeros(vertices, 3, dtype=torch.float64))
@@ -102,14 +106,7 @@ class ShapeMatcher(nn.Module):
 
     def prepare(self, mesh: Data) -> Inputs:
         """What ``forward`` reads from a mesh, on the model's device. Training does not change it."""
-        surface = normal_form(mesh, self.sizes["pieces"])
-        if (pieces := count_pieces(surface.face)) > self.sizes["pieces"]:
-            warn(
-                f"{name_of(mesh)} is in {pieces} sizeable pieces and the template in {self.sizes['pieces']}, "
-                "so the matches may be poor: join the pieces, or remove those that do not belong",
-                stacklevel=2,
-            )
-        return self._moved(self._inputs(to_resolution(surface, self.resolution)))
+        return self._prepared(normal_form(mesh, self.sizes["pieces"]))
 
     def forward(self, inputs: Inputs, rows: Tensor | None = None, classes: Tensor | None = None) -> Tensor:
         """The logits ``[rows, classes]`` of these vertices of the mesh and the template, by default all."""
@@ -118,12 +115,19 @@ class ShapeMatcher(nn.Module):
         return nn.functional.linear(embedding, *self._class_weights(classes))
 
     @torch.no_grad()
-    def match(self, mesh: Data, *, refine: bool = True) -> Tensor:
+    def match(self, mesh: Data, *, refine: bool = True, force: bool = False) -> Tensor:
         """The template's vertex for each vertex of ``mesh``, on the CPU, in memory linear in their sizes.
 
         ``refine`` makes the diffusion design's matches agree with one near-isometry.
+
+        Raises:
+            ValueError: The mesh is too unlike the template for its matches to be trusted, as when much of it
+                is missing. With ``force`` it is matched all the same.
         """
-        inputs, training = self.prepare(mesh), self.network.training
+        surface, training = normal_form(mesh, self.sizes["pieces"]), self.network.training
+        if not force:
+            self._check_fit(surface, name_of(mesh))
+        inputs = self._prepared(surface)
         embedding = self.network.eval()(inputs)
         self.network.train(training)
         if not embedding.isfinite().all():
@@ -144,14 +148,18 @@ class ShapeMatcher(nn.Module):
         return matches.cpu()
 
     def to_config(self) -> dict[str, Any]:
-        return {"arguments": dict(self.arguments), "sizes": dict(self.sizes)}
+        return {"arguments": dict(self.arguments), "sizes": dict(self.sizes), "experience": self.experience}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         model = cls.__new__(cls)  # the template comes with the weights
         nn.Module.__init__(model)
-        model._build(config["arguments"], config["sizes"])
+        model._build(config["arguments"], config["sizes"], config["experience"])
         return model
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        upgrade_matcher(state)
+        super().__setstate__(state)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         pos = self.template_pos  # which a cast must not round
@@ -159,6 +167,17 @@ class ShapeMatcher(nn.Module):
         if not pos.is_meta:
             self.template_pos = pos.to(self.template_face.device)
         return self
+
+    def _check_fit(self, surface: Resampled, name: str) -> None:
+        if reason := misfit(surface, normal_form(self.template, self.sizes["pieces"]), self.experience):
+            raise ValueError(
+                f"{name} is too unlike the model's template to be matched: {reason}. It may be incomplete, "
+                "fused where parts touch, or another kind of shape. To match it all the same, pass --force, "
+                "or force=True in Python"
+            )
+
+    def _prepared(self, surface: Resampled) -> Inputs:
+        return self._moved(self._inputs(to_resolution(surface, self.resolution)))
 
     def _inputs(self, surface: Resampled) -> Inputs:
         located = {"corners": surface.corners, "weights": surface.weights}

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -13,20 +14,21 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx import models
-from tgx._progress import progress_bar
 from tgx._storage import StrPath, write_atomically
 from tgx.datasets.shape_folders import find_meshes, find_point_files
 from tgx.datasets.shapes import read_shapes
 from tgx.distributed.ranks import Ranks
-from tgx.mesh import MatchScores, match_scores, read, write
+from tgx.mesh import MatchScores, read, write
 from tgx.mesh.colors import position_colors
-from tgx.mesh.normal_form import normal_form
-from tgx.mesh.validation import check_mesh, name_of
+from tgx.mesh.registration import check_registered, sketch
+from tgx.mesh.validation import check_mesh, check_surface, name_of
+from tgx.models.shape_experience import experience_of
 from tgx.models.shape_matcher import ShapeMatcher, registered_points
 from tgx.tasks import outputs
 from tgx.tasks.arguments import MINUTES, check_budget, check_count
 from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
+from tgx.tasks.shape_scoring import draw_curve, score_shapes, without_copies
 from tgx.tasks.shape_training import fit_shapes
 
 Shapes = StrPath | Sequence[Data]
@@ -34,9 +36,13 @@ Shapes = StrPath | Sequence[Data]
 
 @dataclass(frozen=True, kw_only=True)
 class TrainedMatcher:
-    """``scores`` are those of the ``holdout`` last shapes, or None if there are none."""
+    """``scores`` are those of the ``holdout`` last shapes, or None if there are none.
+
+    ``failure`` says why scoring or drawing failed, if it did. The model is trained and written all the same.
+    """
 
     scores: MatchScores | None
+    failure: str | None
     holdout: int
     parameters: int
     steps: int
@@ -71,7 +77,8 @@ def train_matcher(
 
     Args:
         shapes: A path that ``read_shapes`` takes, or meshes like those that it gives.
-        holdout: How many of the last shapes to score and not train on. By default a fifth.
+        holdout: How many of the last shapes to score and not train on. By default a fifth. Copies of them
+            are not trained on either, and copies of the template are not scored.
         out: Where to write the model.
         minutes: The time for preparing and training, by default 10. Scoring comes on top.
         steps: Or a number of steps, for a run that can be repeated.
@@ -88,6 +95,7 @@ def train_matcher(
             them make this call with the same arguments, and rank 0 writes the files.
 
     Raises:
+        ValueError: The shapes are not registered, as when their vertices are in different orders.
         FloatingPointError: Training diverged.
     """
     check_budget(minutes, steps)
@@ -105,7 +113,7 @@ def train_matcher(
     check_count(f"with {len(meshes)} shapes, holdout", holdout, 0, len(meshes) - 1)
     if plot is not None and not holdout:
         raise ValueError(f"cannot draw a curve in {plot}: no shape is held out")
-    _check_points(meshes, len(meshes[0].point_index), meshes[0].name)
+    _check_points(meshes, meshes[0])
     train, test = meshes[: len(meshes) - holdout], meshes[len(meshes) - holdout :]
     augment = design == "diffusion" if augment is None else augment
     job: dict[str, Any] = {
@@ -116,12 +124,18 @@ def train_matcher(
         "lr": lr,
     }
     job |= {"minutes": minutes, "steps": steps, "augment": augment, "holdout": holdout, "seed": seed}
-    parts = (part for shape in train for part in (shape.pos, shape.face, shape.point_index))
-    job |= {"ranks": ranks.count, "data": checkpoint and fingerprint(parts)}
+    job["ranks"] = ranks.count
 
     with Checkpoint(checkpoint, checkpoint_seconds, ranks) as record, seeded(seed, 0, device):
-        record.claim(job)
+        job["copies_held_out"] = record.held.get("copies_held_out", True)
+        if job["copies_held_out"]:
+            train = [train[0], *without_copies(train[1:], [sketch(shape) for shape in test])]
+        parts = (part for shape in train for part in (shape.pos, shape.face, shape.point_index))
+        record.claim(job | {"data": checkpoint and fingerprint(parts)})
         model = ShapeMatcher(train[0], design, width=width, depth=depth, resolution=resolution).to(device)
+        model.experience = experience_of(train, model.sizes["pieces"])
+        if plot is not None and not _unseen(model, test):
+            raise ValueError(f"cannot draw a curve in {plot}: each held-out shape is also a training shape")
         fit = fit_shapes(
             model,
             train,
@@ -135,10 +149,15 @@ def train_matcher(
             progress=progress,
             checkpoint=record,
         )
-    scores = _score(model, test, True, plot if ranks.leads else None, progress) if test else None
+    scores, failure = _score_held_out(model, test, plot if ranks.leads else None, progress)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     return TrainedMatcher(
-        scores=scores, holdout=holdout, parameters=parameters, model=model.cpu(), **fit._asdict()
+        scores=scores,
+        failure=failure,
+        holdout=holdout,
+        parameters=parameters,
+        model=model.cpu(),
+        **fit._asdict(),
     )
 
 
@@ -147,6 +166,7 @@ def evaluate_matcher(
     shapes: Shapes,
     *,
     last: int | None = None,
+    include_trained: bool = False,
     refine: bool = True,
     plot: StrPath | None = None,
     device: Device = None,
@@ -158,20 +178,39 @@ def evaluate_matcher(
         model: A model, which is left as it is, or the path of its file.
         shapes: As for ``train_matcher``.
         last: Score only this many of the last shapes.
+        include_trained: Score the shapes that the model was trained on too. By default they are left out.
         refine: As for ``ShapeMatcher.match``.
         plot: Where to draw the Princeton curve.
         device: By default CUDA, where present.
         progress: Whether to show progress on stderr.
 
     Returns:
-        The scores, with ``errors`` as ``[shapes, points]``.
+        The scores, with ``errors`` as ``[shapes, points]``. ``left_out`` counts the training shapes that were
+        passed over, and is None for a model that does not know them, which scores all with a warning.
     """
     outputs.check_figure(plot)
     matcher, meshes = _opened(model, device), _registered(shapes)
     outputs.check_outputs([plot], _files(model, shapes=shapes))
     check_count(f"with {len(meshes)} shapes, last", last, 1, len(meshes))
-    _check_points(meshes, len(matcher.template_points), "the model's template")
-    return _score(matcher, meshes[-(last or len(meshes)) :], refine, plot, progress)
+    meshes = meshes[-(last or len(meshes)) :]
+    _check_points(meshes, matcher.template.update({"name": "the model's template"}))
+    scored = meshes if include_trained else _unseen(matcher, meshes)
+    if not scored:
+        raise ValueError(
+            f"the model was trained on all {len(meshes)} shape(s), so their score would flatter it. Give "
+            "other shapes, or pass --include-trained, which is include_trained=True in Python"
+        )
+    if matcher.experience is None and not include_trained:
+        warnings.warn(
+            "this model does not record its training shapes (no version 1 file does), so all shapes are "
+            "scored, and any that it was trained on flatter it",
+            stacklevel=2,
+        )
+    left_out = None if matcher.experience is None else len(meshes) - len(scored)
+    scores = score_shapes(matcher, scored, refine=refine, left_out=left_out, progress=progress)
+    if plot is not None:
+        draw_curve(plot, matcher, scores)
+    return scores
 
 
 def predict_matches(
@@ -180,6 +219,7 @@ def predict_matches(
     *,
     out: StrPath | None = None,
     refine: bool = True,
+    force: bool = False,
     plot: StrPath | None = None,
     ply: StrPath | None = None,
     device: Device = None,
@@ -190,7 +230,7 @@ def predict_matches(
         model: A model, which is left as it is, or the path of its file.
         mesh: A mesh, or the path of its file.
         out: A text file to write the matches to, one a line.
-        refine: As for ``ShapeMatcher.match``.
+        refine, force: As for ``ShapeMatcher.match``.
         plot: Where to draw the template beside the mesh, with the template's colours carried over.
         ply: Where to write the mesh in those colours.
         device: By default CUDA, where present.
@@ -202,7 +242,7 @@ def predict_matches(
     matcher = _opened(model, device)
     if isinstance(mesh, str | os.PathLike):
         mesh = read(mesh, dtype=torch.float64).update({"name": str(mesh)})
-    matches = matcher.match(mesh, refine=refine)
+    matches = matcher.match(mesh, refine=refine, force=force)
     if out is not None:
         write_atomically(out, "".join(f"{vertex}\n" for vertex in matches.tolist()).encode())
     if ply is not None:
@@ -212,19 +252,29 @@ def predict_matches(
     return matches
 
 
-def _score(
-    model: ShapeMatcher, shapes: list[Data], refine: bool, plot: StrPath | None, progress: bool
-) -> MatchScores:
-    bar = progress_bar(shapes, shown=progress, desc="scoring", unit="shape")
-    predicted = torch.stack([model.match(shape, refine=refine)[shape.point_index] for shape in bar])
-    welded = normal_form(model.template, pieces=len(model.template_pos))  # a seam is no distance
-    vertex = welded.corners[:, 0]
-    truth = vertex[model.template.point_index].expand_as(predicted)
-    scores = match_scores(Data(pos=welded.pos, face=welded.face), vertex[predicted], truth)
-    if plot is not None:
-        label = f"{model.design}: {scores.exact:.1%} exact, mean error {scores.mean_error:.4f}"
-        outputs.write_curve(plot, label, scores.errors)
-    return scores
+def _score_held_out(
+    model: ShapeMatcher, test: list[Data], plot: StrPath | None, progress: bool
+) -> tuple[MatchScores | None, str | None]:
+    """The scores and what went wrong. An exception would take the trained model with it."""
+    scores = None
+    try:
+        if unseen := _unseen(model, test):
+            scores = score_shapes(
+                model, unseen, refine=True, left_out=len(test) - len(unseen), progress=progress
+            )
+        if plot is not None and scores is not None:
+            draw_curve(plot, model, scores)
+    except Exception as error:
+        failure = (
+            f"{'drawing the curve' if scores else 'scoring'} failed: {str(error) or type(error).__name__}"
+        )
+        warnings.warn(f"the model is trained, but {failure}", stacklevel=3)
+        return scores, failure
+    return scores, None
+
+
+def _unseen(model: ShapeMatcher, shapes: list[Data]) -> list[Data]:
+    return shapes if model.experience is None else without_copies(shapes, model.experience["shapes"])
 
 
 def _registered(shapes: Shapes) -> list[Data]:
@@ -239,17 +289,20 @@ def _registered(shapes: Shapes) -> list[Data]:
         mesh = Data(
             pos=pos.cpu(), face=face.cpu(), name=name, point_index=getattr(shape, "point_index", None)
         )
+        check_surface(mesh)
         checked.append(mesh.update({"point_index": registered_points(mesh)}))
     return checked
 
 
-def _check_points(shapes: list[Data], count: int, template: str) -> None:
+def _check_points(shapes: list[Data], template: Data) -> None:
+    count = len(template.point_index)
     for shape in shapes:
         if len(shape.point_index) != count:
             raise ValueError(
-                f"{shape.name} has {len(shape.point_index):,} registered points, but {template} has "
+                f"{shape.name} has {len(shape.point_index):,} registered points, but {template.name} has "
                 f"{count:,}. Meshes must share their vertex numbering, or each list its points"
             )
+    check_registered(template, shapes)
 
 
 def _opened(model: ShapeMatcher | StrPath, device: Device) -> ShapeMatcher:

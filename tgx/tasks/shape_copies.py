@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -46,7 +47,8 @@ def make_copies(
 ) -> Iterator[Copy]:
     """One copy of each shape; with ``augment``, round after round of them, warped and remeshed.
 
-    Ranks take the copies in turn. All read the cache, and rank 0 alone adds to it.
+    Ranks take the copies in turn. All read the cache, and rank 0 alone adds to it. Its files are written
+    whole and named by all that decides their contents, so any number of jobs can share it.
     """
     order = np.random.default_rng(seed).permutation(len(shapes)).tolist()
     template_points = model.template_points.cpu()
@@ -101,7 +103,7 @@ def _checksum(inputs: Inputs) -> int:
 
 
 def _read(file: Path) -> Inputs | None:
-    if not file.is_file():
+    if not os.path.isfile(file):  # which, unlike Path, takes a closed folder for an answer
         return None
     try:
         inputs = safetensors.torch.load(file.read_bytes())
@@ -115,8 +117,9 @@ def _read(file: Path) -> Inputs | None:
 
 def _write(file: Path, inputs: Inputs) -> bool:
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(file, safetensors.torch.save(inputs | {"checksum": torch.tensor(_checksum(inputs))}))
+        file.parent.mkdir(0o700, parents=True, exist_ok=True)
+        content = safetensors.torch.save(inputs | {"checksum": torch.tensor(_checksum(inputs))})
+        write_atomically(file, content, private=True)
     except OSError as error:
         warnings.warn(f"going on without the cache in {file.parent}: {error}", stacklevel=1)
         return False

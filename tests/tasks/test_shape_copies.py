@@ -1,0 +1,45 @@
+import os
+import stat
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from threading import Barrier
+
+import pytest
+import torch
+
+from tests import jobs
+from tests.surfaces import blob
+from tgx.models import ShapeMatcher
+from tgx.tasks import shape_copies
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
+def test_the_cache_is_private(tmp_path):
+    before = os.umask(0o022)
+    try:
+        jobs.match(root=tmp_path / "root", steps=1)
+    finally:
+        os.umask(before)
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in sorted((tmp_path / "root").rglob("*"))]
+    assert modes == [0o700, 0o600, 0o600, 0o600]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_two_jobs_fill_one_fresh_cache_at_once(tmp_path, monkeypatch):
+    shape = blob(100).update({"point_index": torch.arange(100)})
+    model, cache = ShapeMatcher(shape, width=4, depth=1), tmp_path / "root" / "matching"
+
+    def copies(folder):
+        return [copy.inputs for copy in islice(shape_copies.make_copies(model, [shape], True, 0, folder), 4)]
+
+    both, write = Barrier(2, timeout=60), shape_copies._write
+    monkeypatch.setattr(shape_copies, "_read", lambda _: None)
+    monkeypatch.setattr(shape_copies, "_write", lambda *given: both.wait() >= 0 and write(*given))
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(copies, [cache, cache]))
+    monkeypatch.undo()
+    expected = copies(None)
+    monkeypatch.setattr(ShapeMatcher, "_inputs", None)
+    torch.testing.assert_close([*results, copies(cache)], [expected] * 3)
+    assert len(list(cache.iterdir())) == 4

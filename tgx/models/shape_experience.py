@@ -1,0 +1,62 @@
+"""What a matcher knows of its training shapes, and which other shapes it can be trusted on."""
+
+import math
+from collections.abc import Sequence
+from typing import TypedDict
+
+import numpy as np
+from torch_geometric.data import Data
+
+from tgx.mesh.likeness import outline, spectral_gap
+from tgx.mesh.normal_form import normal_form, piece_areas
+from tgx.mesh.registration import SKETCH, sketch
+from tgx.mesh.resampling import Resampled
+
+GAP = 0.18  # whole bodies of any build stay within about 0.16 of one another
+# Half a body can come as close as that, but is open. So each √area of a new opening lowers the limit.
+FREE_OPENING, GAP_PER_OPENING, LEAST_GAP = 0.4, 0.1, 0.05
+MOST_STRAY = 0.05  # of the area, in more pieces than the template has
+MARGIN = 1.25  # on what the training shapes showed
+MOST_OUTLINES = 32
+
+
+class Experience(TypedDict):
+    """Each training shape's sketch, and their widest spectral gap to the template and longest opening."""
+
+    shapes: list[list[float]]
+    gap: float
+    opening: float
+
+
+def experience_of(shapes: Sequence[Data], pieces: int) -> Experience:
+    """The first shape is the template."""
+    chosen = np.linspace(0, len(shapes) - 1, min(len(shapes), MOST_OUTLINES)).round().astype(int)
+    outlines = [outline(normal_form(shapes[index], pieces)) for index in chosen]
+    return {
+        "shapes": [sketch(shape) for shape in shapes],
+        "gap": max(spectral_gap(each, outlines[0]) for each in outlines),
+        "opening": max(each.opening for each in outlines),
+    }
+
+
+def check_experience(experience: Experience | None) -> None:
+    if experience is not None and not all(
+        len(each) == SKETCH and all(map(math.isfinite, [*each, experience["gap"], experience["opening"]]))
+        for each in experience["shapes"]
+    ):
+        raise ValueError(f"each training shape needs a sketch of {SKETCH} finite numbers")
+
+
+def misfit(surface: Resampled, template: Resampled, experience: Experience | None) -> str | None:
+    """How a surface is too unlike the template to be matched, if it is. Both are in normal form."""
+    areas, expected = piece_areas(surface.pos, surface.face), len(piece_areas(template.pos, template.face))
+    if areas.sort(descending=True).values[expected:].sum() > MOST_STRAY:
+        return f"it is in {len(areas)} sizeable pieces and the template in {expected}"
+    own, theirs = outline(surface), outline(template)
+    known = experience or Experience(shapes=[], gap=0, opening=0)
+    opened = max(0, own.opening - MARGIN * max(theirs.opening, known["opening"]) - FREE_OPENING)
+    limit = max(LEAST_GAP, max(GAP, MARGIN * known["gap"]) - GAP_PER_OPENING * opened)
+    if (gap := spectral_gap(own, theirs)) <= limit:
+        return None
+    reason = f"its spectrum differs by {gap:.3f}, and the limit is {limit:.3f}"
+    return reason + (" for a shape with so large an opening" if opened else "")
