@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.box_oracles import cover, members
-from tgx.graph import cluster_tree
+from tgx.graph import cluster_tree, clusters
 
 
 def uniform(n, d):
@@ -96,3 +96,26 @@ def test_it_moves_whole_and_keeps_its_own_points():
 def test_bad_arguments_are_named(pos, options, message):
     with pytest.raises(ValueError, match=message):
         cluster_tree(pos, **options)
+
+
+def test_too_many_edges_are_refused_before_most_are_made(monkeypatch):
+    tested, is_admissible = [], clusters._is_admissible
+    monkeypatch.setattr(
+        clusters, "_is_admissible", lambda *args: tested.append(args[1].size(1)) or is_admissible(*args)
+    )
+    with pytest.raises(ValueError, match="enlarge leaf or eta"):
+        cluster_tree(torch.rand(20000, 3), 2, eta=0.01)
+    assert sum(tested) < clusters.MAX_EDGES / 2
+
+
+def test_the_limit_is_exact_and_chunks_change_nothing(monkeypatch):
+    pos = uniform(300, 2)
+    tree = cluster_tree(pos, 2)
+    most = int(tree.level[tree.edge_index[0]].bincount().max())
+    monkeypatch.setattr(clusters, "CHUNK_PAIRS", 7)
+    monkeypatch.setattr(clusters, "MAX_EDGES", most)
+    chunked = cluster_tree(pos, 2)
+    assert all(torch.equal(chunked[key], tree[key]) for key in ("edge_index", "admissible", "near_index"))
+    monkeypatch.setattr(clusters, "MAX_EDGES", most - 1)
+    with pytest.raises(ValueError, match="limit"):
+        cluster_tree(pos, 2)

@@ -4,7 +4,9 @@ Model files hold the points and rebuild the tree, so what this module computes f
 """
 
 import math
+from collections.abc import Iterable
 from operator import index
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +16,15 @@ from tgx.graph.box_tree import BoxTree, assemble
 MAX_POINTS = 1 << 20
 MAX_EDGES = 1 << 24  # on one level
 COARSEST_DEPTH = 2
+CHUNK_PAIRS = 1 << 13
+
+
+class _Bounds(NamedTuple):
+    """The bounding boxes of one depth: their corners as ``[d, boxes]``, and their squared diameters."""
+
+    low: Tensor
+    high: Tensor
+    diameter: Tensor
 
 
 def cluster_tree(pos: Tensor, leaf: int = 32, *, eta: float = 2.0) -> BoxTree:
@@ -35,24 +46,23 @@ def cluster_tree(pos: Tensor, leaf: int = 32, *, eta: float = 2.0) -> BoxTree:
     count = len(points)
     last = ((count - 1) // leaf).bit_length()
     first = min(COARSEST_DEPTH, last)
-    order, near = torch.arange(count), torch.zeros(2, 1, dtype=torch.long)
-    parents: list[Tensor] = []
-    edges, admissible = [], []
+    order, bounds = torch.arange(count), []
     for depth in range(last + 1):
         ends = torch.arange(2**depth + 1) * count // 2**depth
         box, placed = torch.repeat_interleave(ends.diff()), points[order]
         low, high = (torch.segment_reduce(placed, bound, offsets=ends) for bound in ("min", "max"))
-        pairs = _children(near) if depth else near
-        if depth >= first:
-            far = _is_admissible(low, high, pairs, eta)
-            edges.append(pairs + sum(map(len, parents)))
-            admissible.append(far)
-            parents.append(torch.arange(2**depth) // 2 if parents else torch.full((2**depth,), -1))
-            pairs = pairs[:, ~far]
-        near = pairs
+        bounds.append(_Bounds(low.T.contiguous(), high.T.contiguous(), _squared_length((high - low).T)))
         if depth < last:
             along = placed.gather(1, (high - low).argmax(1)[box, None]).flatten().argsort(stable=True)
             order = order[along[box[along].argsort(stable=True)]]
+
+    parents: list[Tensor] = []
+    edges, admissible = [], []
+    for depth, chunks in enumerate(_pair_boxes(bounds, first, eta)[first:], first):
+        pairs, far = (torch.cat(parts, -1) for parts in zip(*chunks, strict=True))
+        edges.append(pairs + sum(map(len, parents)))
+        admissible.append(far)
+        parents.append(torch.arange(2**depth) // 2 if parents else torch.full((2**depth,), -1))
 
     width = int(ends.diff().max())
     leaf_points = order[torch.minimum(ends[:-1, None] + torch.arange(width), ends[1:, None] - 1)]
@@ -63,7 +73,7 @@ def cluster_tree(pos: Tensor, leaf: int = 32, *, eta: float = 2.0) -> BoxTree:
         slot[order.argsort()],
         edge_index=torch.cat(edges, 1),
         admissible=torch.cat(admissible),
-        near_index=near,
+        near_index=pairs[:, ~far],
         points=points,
         arguments={"leaf": leaf, "eta": float(eta)},
     ).to(pos.device)
@@ -84,21 +94,56 @@ def _check(pos: Tensor, leaf: int, eta: float) -> Tensor:
     return points
 
 
+def _pair_boxes(bounds: list[_Bounds], first: int, eta: float) -> list[list[tuple[Tensor, Tensor]]]:
+    """Each depth's pairs and whether they are admissible, in chunks.
+
+    It goes depth first, so that the crowded deep levels reach the limit before much work is done.
+    """
+    found: list[list[tuple[Tensor, Tensor]]] = [[] for _ in bounds]
+    counts, last = [0] * len(bounds), len(bounds) - 1
+    leaves: list[Tensor] = []  # their parents' pairs, which wait until no level can pass the limit
+
+    def visit(pairs: Tensor, depth: int) -> None:
+        far = _is_admissible(bounds[depth], pairs, eta) & (depth >= first)
+        found[depth].append((pairs, far))
+        if depth == last:
+            return
+        near = pairs[:, ~far]
+        counts[depth + 1] += 4 * near.size(1)
+        if counts[depth + 1] > MAX_EDGES:
+            raise ValueError(f"a level has more than the limit of {MAX_EDGES} edges: enlarge leaf or eta")
+        for chunk in near.split(CHUNK_PAIRS, 1):
+            if depth + 1 == last:
+                leaves.append(chunk)
+            else:
+                visit(_children(chunk), depth + 1)
+
+    visit(torch.zeros(2, 1, dtype=torch.long), 0)
+    for chunk in leaves:
+        visit(_children(chunk), last)
+    return found
+
+
 def _children(pairs: Tensor) -> Tensor:
-    if 4 * pairs.size(1) > MAX_EDGES:
-        raise ValueError(f"a level has more than the limit of {MAX_EDGES} edges: enlarge leaf or eta")
     return (2 * pairs[:, :, None] + torch.tensor([[[0, 1, 0, 1]], [[0, 0, 1, 1]]])).flatten(1)
 
 
-def _is_admissible(low: Tensor, high: Tensor, pairs: Tensor, eta: float) -> Tensor:
+def _is_admissible(bounds: _Bounds, pairs: Tensor, eta: float) -> Tensor:
     """The smaller diameter keeps a sparse box from being near every leaf of a dense cluster beside it."""
     source, target = pairs
-    gap = torch.maximum(low[source] - high[target], low[target] - high[source]).clamp(min=0)
-    diameter = _squared_length(high - low)[pairs].amin(0)
-    return (diameter <= eta * eta * _squared_length(gap)) & (source != target)
+
+    def at(values: Tensor, boxes: Tensor) -> Tensor:
+        return values.index_select(0, boxes)
+
+    gaps = [
+        torch.maximum(at(low, source) - at(high, target), at(low, target) - at(high, source)).clamp_(min=0)
+        for low, high in zip(bounds.low, bounds.high, strict=True)
+    ]
+    diameter = torch.minimum(at(bounds.diameter, source), at(bounds.diameter, target))
+    return (diameter <= eta * eta * _squared_length(gaps)) & (source != target)
 
 
-def _squared_length(vectors: Tensor) -> Tensor:
+def _squared_length(axes: Iterable[Tensor]) -> Tensor:
     """Summed in a fixed order, so that ties on a lattice fall the same way on every machine."""
-    first, *others = (vectors * vectors).unbind(1)
+    first, *others = (along * along for along in axes)
     return sum(others, first)
