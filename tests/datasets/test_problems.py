@@ -1,5 +1,8 @@
+import errno
 import io
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import numpy as np
 import pytest
@@ -97,6 +100,60 @@ def test_damaged_cache_is_generated_again(tmp_path, solved, damage):
     assert caught[0].filename == __file__
     nlse1d(2, root=tmp_path)
     assert solved == [2, 2]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="has no modes")
+def test_the_cache_is_private(tmp_path):
+    nlse1d(1, root=tmp_path)
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o600]
+
+
+def test_of_two_jobs_on_a_fresh_root_only_one_solves(tmp_path, solved, monkeypatch):
+    both_found_nothing = Barrier(2)
+    monkeypatch.setattr(problems, "check_writable", lambda _: both_found_nothing.wait(30))
+    with ThreadPoolExecutor(2) as pool:
+        assert_same(*pool.map(lambda _: nlse1d(3, root=tmp_path / "fresh"), range(2)))
+    assert solved == [3]
+
+
+def test_a_complete_cache_needs_no_right_to_write(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    expected = nlse1d(3, root=tmp_path)
+    with monkeypatch.context() as read_only:  # modes do not bind every user
+        read_only.setattr("os.open", refuse)
+        read_only.setattr("os.access", lambda *_: False)
+        assert_same(nlse1d(3, root=tmp_path), expected)
+        with pytest.raises(PermissionError, match="nlse1d-seed0"):
+            nlse1d(4, root=tmp_path)
+
+
+def test_a_full_disk_names_the_file_and_still_gives_the_samples(tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", fail)
+    with pytest.warns(UserWarning, match="nlse1d-seed0-v1.safetensors: No space left"):
+        assert_same(nlse1d(2, root=tmp_path), nlse1d(2))
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_interrupted_job_keeps_what_it_has_solved(tmp_path, monkeypatch):
+    sizes = []
+
+    def solve(v):
+        sizes.append(len(v))
+        if len(sizes) == 2:
+            raise KeyboardInterrupt
+        return 2 * v
+
+    monkeypatch.setattr(problems, "solve_schrodinger", solve)
+    with pytest.raises(KeyboardInterrupt):
+        nlse2d(100, root=tmp_path)
+    v, u = nlse2d(100, root=tmp_path)
+    assert sizes[0] + sum(sizes[2:]) == 100
+    assert torch.equal(u, 2 * v)
 
 
 def test_root_that_is_a_file_fails_before_any_work(tmp_path, solved):

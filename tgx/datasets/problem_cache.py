@@ -12,7 +12,7 @@ from torch import Tensor
 from tgx._storage import write_atomically
 
 
-def read_cache(path: Path, grid: tuple[int, ...]) -> tuple[Tensor, Tensor] | None:
+def read_cache(path: Path, grid: tuple[int, ...], *, quiet: bool) -> tuple[Tensor, Tensor] | None:
     """The file's potentials and solutions, or None if it is missing or damaged."""
     if not path.is_file():
         return None
@@ -24,13 +24,20 @@ def read_cache(path: Path, grid: tuple[int, ...]) -> tuple[Tensor, Tensor] | Non
             return v, u
     except (SafetensorError, KeyError, ValueError):
         pass
-    warnings.warn(f"the cache file {path} is damaged; generating it again", stacklevel=4)
+    if not quiet:
+        warnings.warn(f"the cache file {path} is damaged; generating it again", stacklevel=4)
     return None
 
 
 def write_cache(path: Path, v: Tensor, u: Tensor) -> None:
+    """A failure only warns, since the job can still use the samples."""
     checksum = torch.tensor(_checksum(path, v, u), device="cpu")
-    write_atomically(path, save({"potentials": v, "solutions": u, "checksum": checksum}))
+    try:
+        write_atomically(path, save({"potentials": v, "solutions": u, "checksum": checksum}), private=True)
+    except OSError as error:
+        warnings.warn(
+            f"cannot write {path}: {error.strerror or error}; the samples are not cached", stacklevel=4
+        )
 
 
 def _checksum(path: Path, v: Tensor, u: Tensor) -> int:

@@ -1,7 +1,7 @@
 """The PDE problems of Fan, Lin, Ying and Zepeda-Núñez (arXiv 1807.01883), generated on demand."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tgx._progress import progress_bar
-from tgx._storage import StrPath, check_writable
+from tgx._storage import StrPath, check_writable, locked
 from tgx.datasets.kohn_sham import solve_kohn_sham
 from tgx.datasets.potentials import (
     KOHN_SHAM_BOXES,
@@ -41,14 +41,14 @@ def nlse1d(
         seed: Sample i depends only on the problem, the seed and i. The global generators are not used.
         root: A folder to cache the samples in, made if it is missing. None keeps no cache.
         device: Where the solver runs; the CPU by default.
-        progress: Show a progress bar, if standard error is a terminal.
+        progress: Show progress on standard error.
 
     Returns:
         V and u as float32 tensors on the CPU, each of shape ``[samples, 320]``.
 
     Raises:
         ValueError: An argument is out of range, or the device cannot be used.
-        OSError: ``root`` cannot be written.
+        OSError: ``root`` lacks some of the samples, and cannot be written.
 
     Example:
         >>> v, u = nlse1d(4)
@@ -123,29 +123,55 @@ def _generate(
     check_integer(samples, "samples", 1, MAX_VALUES // points, " (1 GB of potentials)")
     check_integer(seed, "seed", 0, 2**64 - 1)
     device = _usable(device)
-    path = None if root is None else _folder(root) / f"{problem.key}-seed{seed}-v{VERSION}.safetensors"
+    if root is None:
+        v, u = _allocate(problem, samples, None)
+        for _ in _solve(problem, seed, v, u, 0, device, progress):
+            pass
+        return v, u
+
+    path = _folder(root) / f"{problem.key}-seed{seed}-v{VERSION}.safetensors"
+    cached = read_cache(path, problem.grid, quiet=True)  # with no lock, which a read-only root cannot hold
+    if cached and len(cached[0]) >= samples:
+        return _allocate(problem, samples, cached)
+    check_writable(path)  # before the work, not after it
+    with locked(path, wait=True):
+        cached = read_cache(path, problem.grid, quiet=False)  # another job may have filled it meanwhile
+        known = solved = len(cached[0]) if cached else 0
+        v, u = _allocate(problem, samples, cached)
+        del cached
+        try:
+            for count in _solve(problem, seed, v, u, known, device, progress):
+                solved = count
+        finally:  # an interrupted job keeps what it has solved
+            if solved > known:
+                write_cache(path, v[:solved], u[:solved])
+    return v, u
+
+
+def _allocate(problem: _Problem, samples: int, cached: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
+    """Room for the samples, which starts with the cached ones."""
     v, u = (torch.empty(samples, *problem.grid, dtype=torch.float32, device="cpu") for _ in range(2))
-    known = 0
-    if path and (cached := read_cache(path, problem.grid)):
+    if cached:
         known = min(samples, len(cached[0]))
         v[:known], u[:known] = cached[0][:known], cached[1][:known]
-        del cached
-    if known == samples:
-        return v, u
-    if path:
-        check_writable(path)  # before the work, not after it
+    return v, u
 
-    size = (2**19 if device.type == "cpu" else 2**23) // points
-    with progress_bar(shown=progress, desc=problem.key, total=samples, initial=known) as bar:
-        for start in range(known, samples, size):
-            stop = min(start + size, samples)
+
+def _solve(
+    problem: _Problem, seed: int, v: Tensor, u: Tensor, known: int, device: torch.device, progress: bool
+) -> Iterator[int]:
+    """Fill in the samples after the ``known`` ones, and yield how many are done after each chunk."""
+    size = (2**19 if device.type == "cpu" else 2**23) // v[0].numel()
+    with progress_bar(
+        shown=progress and known < len(v), desc=problem.key, total=len(v), initial=known
+    ) as bar:
+        for start in range(known, len(v), size):
+            stop = min(start + size, len(v))
             v[start:stop] = problem.draw(int(seed), range(start, stop))
             # Solved after rounding, so that u belongs to the V that is returned.
             u[start:stop] = problem.solve(v[start:stop].to(device))
+            yield stop
             bar.update(stop - start)
-    if path:
-        write_cache(path, v, u)
-    return v, u
 
 
 def _usable(device: Device) -> torch.device:
