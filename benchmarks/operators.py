@@ -16,7 +16,8 @@ from tgx.datasets import nlse1d
 from tgx.datasets.fields import read_pairs
 from tgx.graph import periodic_grid
 from tgx.models import MNN
-from tgx.tasks.field_samples import fit_normalization, relative_errors, split_samples
+from tgx.tasks.field_samples import fit_normalization, split_samples
+from tgx.tasks.field_scores import relative_errors
 from tgx.tasks.field_training import apply_in_chunks, fit_fields
 from tgx.tasks.matrices import as_real
 from tgx.tasks.operator_settings import SAMPLES, OperatorSettings, resolve

@@ -104,3 +104,24 @@ def test_help_and_bad_values_need_no_torch(flags, status):
     assert result.returncode == status
     assert " torch\n" not in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_the_report_names_the_boundary_the_copies_and_each_channel(tgx):
+    x = np.random.default_rng(0).standard_normal((40, 16))
+    u = x @ np.linalg.inv(2 * np.eye(16) - np.eye(16, k=1) - np.eye(16, k=-1))
+    np.savez("walls.npz", x=np.tile(x, (2, 1)), y=np.tile(np.stack([101325 + u, x], 1), (2, 1, 1)))
+    report = json.loads(tgx(f"{TRAIN} --data walls.npz --json")[1])
+    assert (report["boundary"], report["copies"]) == ("zero", 40)
+    out = tgx(f"{TRAIN} --data walls.npz")[1]
+    assert "Chose the boundary zero" in out
+    assert "40 samples are copies" in out
+    error, baseline = report["channel_errors"][1], report["channel_baseline_errors"][1]
+    assert f"channel 1: {error:.2e}; predicting the mean gives {baseline:.2e}" in out
+
+
+def test_force(tgx):
+    tgx(f"{TRAIN} --data a.npz --out m")
+    np.save("bytes.npy", 255 * np.load("x.npy"))
+    status, _, err = tgx("operator predict m bytes.npy --out y.npy")
+    assert (status, "--force" in err) == (1, True)
+    assert tgx("operator predict m bytes.npy --out y.npy --force")[0] == 0

@@ -136,3 +136,41 @@ def test_inputs_must_fit_the_model():
         read_inputs(X, 1, (8, 16), False)
     with pytest.raises(ValueError, match="channels before"):
         read_inputs(X, 8, (16,), False)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i8", "u4"])
+def test_a_spread_that_float32_would_lose_is_kept(dtype):
+    stamps = np.stack([X[:, 0], 1_700_000_000 + X[:, 1]], 1).astype(dtype)
+    x, y, *_ = read_pairs((stamps, X[:, 0].astype(dtype)))
+    assert (x.tolist(), y.dtype) == (stamps.tolist(), torch.float32)
+
+
+def test_values_that_float32_would_make_zero_are_refused():
+    with pytest.raises(ValueError, match=r"channel 0 of y .* too small for float32"):
+        read_pairs((X, 1e-50 * X))
+
+
+@pytest.mark.parametrize("name", ["a.pt", "a.npz"])
+def test_one_changed_bit_is_noticed(tmp_path, name):
+    x, path = torch.rand(600, 16), tmp_path / name
+    torch.save({"x": x}, path) if name == "a.pt" else np.savez(path, x=x)
+    content = bytearray(path.read_bytes())
+    content[content.index(x[300].numpy().tobytes())] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=f"{name}: it is damaged.*CRC"):
+        read_inputs(path, 1, (16,), False)
+
+
+def test_a_header_that_lost_samples_is_noticed(tmp_path):
+    np.savez(path := tmp_path / "a.npz", x=np.ones((600, 16)))
+    path.write_bytes(path.read_bytes().replace(b"(600, 16)", b"(200, 16)"))
+    with pytest.raises(ValueError, match=r"it is damaged.*CRC"):
+        read_inputs(path, 1, (16,), False)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_torch_files_without_checksums_are_read(tmp_path, request, zipped):
+    torch.serialization.set_crc32_options(False)
+    request.addfinalizer(lambda: torch.serialization.set_crc32_options(True))
+    torch.save(torch.tensor(X), tmp_path / "a.pt", _use_new_zipfile_serialization=zipped)
+    assert read_inputs(tmp_path / "a.pt", 1, (16, 8), False).x.tolist() == X.tolist()

@@ -177,6 +177,15 @@ def test_normalization_is_by_channel():
     assert_close(net(v), wanted)
 
 
+def test_a_float32_network_keeps_the_digits_of_its_means():
+    net, v = small(), torch.randn(4, 24).double()
+    wanted, (one, mean) = net(v), torch.tensor([1, 1.7e9 + 37.3], dtype=torch.float64)
+    net.set_normalization(mean, one, -mean, one)
+    twin = small()
+    twin.load_state_dict(net.float().state_dict())
+    assert_close(twin(v + mean) + mean, wanted, atol=1e-4, rtol=0)
+
+
 @both_trees
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
 def test_copies_are_equal_and_separate(tree, clone):

@@ -8,7 +8,8 @@ from torch.nn import Conv1d
 from tgx.graph import periodic_grid
 from tgx.models import MNN
 from tgx.tasks import field_training
-from tgx.tasks.field_samples import fit_normalization, relative_errors, split_samples
+from tgx.tasks.field_samples import fit_normalization, split_samples
+from tgx.tasks.field_scores import relative_errors
 from tgx.tasks.field_steps import GraphedStep, Step, weighted_errors
 from tgx.tasks.field_training import fit_fields
 from tgx.tasks.operator_settings import OperatorSettings, resolve
@@ -26,10 +27,10 @@ def samples(count, sign=1):
 
 
 @pytest.mark.parametrize("kind", ["standard", "paper"])
-def test_the_loss_is_the_error_on_raw_fields(kind):
-    x, y = torch.rand(9, 1, 16), 5 + torch.randn(9, 2, 16) * torch.tensor([[1.0], [30.0]])
+def test_the_loss_of_one_channel_is_the_error_on_raw_fields(kind):
+    x, y = torch.rand(9, 1, 16), 5 + 30 * torch.randn(9, 1, 16)
     normalization = fit_normalization(x, y, kind)
-    normal, output = normalization.apply(x, y), torch.randn(9, 2, 16)
+    normal, output = normalization.apply(x, y), torch.randn(9, 1, 16)
     raw = normalization.y_mean[:, None] + normalization.y_std[:, None] * output
     wanted = (raw - y).flatten(1).norm(dim=1) / y.flatten(1).norm(dim=1)
     torch.testing.assert_close(weighted_errors(output, normal.y, normal.weight), wanted)
@@ -37,6 +38,16 @@ def test_the_loss_is_the_error_on_raw_fields(kind):
     if kind == "paper":
         torch.testing.assert_close(normal.x, x / (2 * x.mean()) - 0.5)
         torch.testing.assert_close(normal.y, y - y.mean((0, 2), keepdim=True))
+
+
+@pytest.mark.parametrize("kind", ["standard", "paper"])
+def test_an_error_of_one_spread_costs_the_same_in_each_channel(kind):
+    y = torch.randn(9, 2, 16) * torch.tensor([[500], [0.01]]) + torch.tensor([[101325], [0]])
+    normalization = fit_normalization(y, y, kind)
+    normal, shifts = normalization.apply(y, y), torch.diag(y.std((0, 2)) / normalization.y_std)[:, :, None]
+    for loss in weighted_errors, lambda output, y, _: (output - y).square().mean():
+        first, second = (loss(normal.y + shift, normal.y, normal.weight) for shift in shifts)
+        torch.testing.assert_close(first, second, rtol=1e-3, atol=0)
 
 
 @pytest.mark.parametrize(("count", "held"), [(3, 1), (100, 10), (20_000, 1000)])

@@ -130,3 +130,55 @@ def test_mistakes_are_found_before_training(tmp_path, monkeypatch, options, caus
     monkeypatch.delattr(Step, "__call__")
     with pytest.raises((ValueError, OSError), match=cause):
         train_operator(data=pairs(16), **SMALL, **options)
+
+
+def test_each_channel_is_learned_and_reported_beside_the_mean():
+    x = torch.randn(200, 16)
+    y = torch.stack([101325 + 500 * x, 0.01 * x.roll(1, 1), torch.full_like(x, 0.003)], 1)
+    result = train_operator(data=(x, y), **SMALL | {"steps": 150, "depth": 1, "lr": 0.03})
+    train, _, test = split_samples(200, 0)
+    guesses = predict_operator(result.model, x[test]), y[train].double().mean(0)
+    errors, baselines = (((each - y[test]).norm(dim=2) / y[test].norm(dim=2)).mean(0) for each in guesses)
+    assert result.channel_errors == pytest.approx(errors.tolist(), rel=1e-3)
+    assert result.channel_baseline_errors == pytest.approx(baselines.tolist(), rel=1e-3)
+    assert (errors <= 0.03 * baselines).all()
+
+
+@pytest.mark.parametrize("optimizer", ["soap", "adam"])
+def test_a_large_offset_costs_no_digits(optimizer, tmp_path):
+    x = torch.randn(100, 16).double()
+    y, options = x + x.roll(1, 1), SMALL | {"steps": 150, "depth": 1, "lr": 0.05, "optimizer": optimizer}
+    np.savez(tmp_path / "a.npz", x=1.7e9 + 0.1 + x, y=-1e10 / 3 + y)
+    result = train_operator(data=tmp_path / "a.npz", out=tmp_path / "m", **options)
+    predict_operator(tmp_path / "m", tmp_path / "a.npz", out=tmp_path / "y.npy")
+    assert np.linalg.norm(np.load(tmp_path / "y.npy") + 1e10 / 3 - y.numpy()) < 0.03 * y.norm()
+    assert 0 < result.relative_error < 0.03 * result.baseline_error
+
+
+def test_a_target_that_is_zero_but_for_rounding_does_not_swamp_the_rest():
+    x = torch.randn(100, 16)
+    x[::10] *= 1e-12
+    result = train_operator(data=(x, x.roll(1, 1)), **SMALL | {"steps": 150, "depth": 1, "lr": 0.03})
+    assert max(result.relative_error, result.validation_error) < 0.03
+
+
+def test_a_run_that_diverges_late_keeps_its_best_weights(tmp_path, monkeypatch):
+    rates, set_lr = iter([0.03] * 100 + [1e30] * 50), Step._set_lr
+    monkeypatch.setattr(Step, "_set_lr", lambda self, _: set_lr(self, next(rates)))
+    x = torch.randn(100, 16)
+    with pytest.warns(UserWarning, match="diverged.*best weights"):
+        train_operator(data=(x, x), out=tmp_path / "m", **SMALL | {"steps": 150, "depth": 1})
+    assert (predict_operator(tmp_path / "m", x) - x).norm() < 0.2 * x.norm()
+
+
+def test_a_checkpoint_gives_the_settings_that_are_left_out(tmp_path):
+    options = {"data": pairs(16), "checkpoint": tmp_path / "state", "steps": 5, "device": "cpu"}
+    first, second = train_operator(boundary="zero", rank=2, **options), train_operator(**options)
+    assert (second.boundary, second.settings, second.relative_error) == (
+        "zero",
+        first.settings,
+        first.relative_error,
+    )
+    for other in {"rank": 3}, {"recipe": "paper"}, {"boundary": "periodic"}:
+        with pytest.raises(ValueError, match="checkpoint of a job with"):
+            train_operator(**options, **other)

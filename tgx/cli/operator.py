@@ -1,6 +1,7 @@
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import tyro
 
@@ -9,6 +10,9 @@ from tgx.cli.command import Command, Report, Training, new_model_name
 from tgx.cli.launch import rank_count
 from tgx.tasks.arguments import check_budget
 from tgx.tasks.operator_settings import Boundary, OperatorSettings, Problem, Recipe
+
+if TYPE_CHECKING:
+    from tgx.tasks.operator_training import TrainedOperator
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +32,7 @@ class Train(Training):
     recipe: Recipe = "tuned"
     """Where the settings that you leave out come from."""
     boundary: Boundary | None = None
-    """What lies beyond the grid. By default periodic."""
+    """What lies beyond the grid: zero is for walls. By default the training samples decide."""
     dim: Literal[1, 2] | None = None
     """How many trailing axes of --data are the grid. By default the shapes decide."""
     points: int | None = None
@@ -49,12 +53,7 @@ class Train(Training):
         options = {name: value for name, value in vars(self).items() if name not in ("json", "settings")}
         out = options["out"] = self.out or new_model_name("operator")
         result = tasks.train_operator(**options, **self.settings.given(), distributed=rank_count() > 1)
-        lines = [
-            f"MNN with {result.parameters:,} parameters, {result.steps:,} steps in {result.seconds:.1f} s",
-            f"Relative error {result.relative_error:.2e} on the test samples "
-            f"({result.validation_error:.2e} on the validation samples)",
-            f"Wrote the model to {out}",
-        ]
+        lines = [*self._describe(result), f"Wrote the model to {out}"]
         if self.plot is not None:
             lines.append(f"Wrote the plot to {self.plot}")
         values = {name: value for name, value in vars(result).items() if name != "model"}
@@ -70,6 +69,23 @@ class Train(Training):
             },
         )
 
+    def _describe(self, result: "TrainedOperator") -> Iterator[str]:
+        yield f"MNN with {result.parameters:,} parameters, {result.steps:,} steps in {result.seconds:.1f} s"
+        if self.data is not None and self.boundary is None and result.boundary is not None:
+            kind = "zero, for walls" if result.boundary == "zero" else "periodic"
+            yield f"Chose the boundary {kind} (--boundary overrides it)"
+        if result.copies:
+            yield f"{result.copies:,} samples are copies, and stayed on their originals' side of the split"
+        yield (
+            f"Relative error {result.relative_error:.2e} on the test samples "
+            f"({result.validation_error:.2e} on the validation samples); "
+            f"predicting the mean gives {result.baseline_error:.2e}"
+        )
+        if len(result.channel_errors) > 1:
+            for number, error in enumerate(result.channel_errors):
+                baseline = result.channel_baseline_errors[number]
+                yield f"  channel {number}: {error:.2e}; predicting the mean gives {baseline:.2e}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Predict(Command):
@@ -78,12 +94,15 @@ class Predict(Command):
     model: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="MODEL")]
     """A file from tgx operator train."""
     input: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="INPUT")]
-    """A batch or a single field: an .npy, or an .npz or .pt with x."""
+    """A batch or a single field: an .npy, or an .npz or .pt with x and perhaps pos."""
     out: Path
     """Write the output fields to this .npy file."""
+    force: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Predict even for inputs far outside those that the model was trained on."""
 
     def run(self) -> Report:
-        shape = list(tasks.predict_operator(self.model, self.input, out=self.out, device=self.device).shape)
+        y = tasks.predict_operator(self.model, self.input, out=self.out, force=self.force, device=self.device)
+        shape = list(y.shape)
         return Report(
             [f"Wrote an array of shape {shape} to {self.out}"], {"out": str(self.out), "shape": shape}
         )

@@ -16,6 +16,8 @@ from torch import Tensor
 
 from tgx.datasets.limits import check_limit
 
+BLOCK_BYTES = 2**20
+
 
 @contextmanager
 def report_damage(suffix: str) -> Iterator[None]:
@@ -43,6 +45,7 @@ def read_arrays(path: Path, needed: list[str], optional: list[str]) -> dict[str,
         if suffix == ".npy":
             return {"x": _read_npy(path, file, size, "x")}
         if suffix == ".pt":
+            _check_checksums(path, file)
             with report_damage(suffix):
                 stored = torch.load(file, map_location="cpu", weights_only=True)
             if isinstance(stored, Tensor) and needed == ["x"]:
@@ -64,7 +67,29 @@ def read_arrays(path: Path, needed: list[str], optional: list[str]) -> dict[str,
                 member = archive.open(members[key])
             with member:
                 arrays[key] = _read_npy(path, member, members[key].file_size, key)
+                with report_damage(suffix):
+                    _read_to_end(member)  # a damaged header may have claimed less than there is
         return arrays
+
+
+def _check_checksums(path: Path, file: IO[bytes]) -> None:
+    """``torch.load`` tests none. Its older format has none, and ``torch.save`` can be told to write zeros."""
+    if file.read(2) == b"PK":
+        with report_damage(path.suffix):
+            archive = ZipFile(file)
+        members = archive.infolist()
+        check_limit(path, sum(member.file_size for member in members), "bytes")
+        with report_damage(path.suffix):
+            for member in members if any(member.CRC for member in members) else []:
+                with archive.open(member) as opened:
+                    _read_to_end(opened)
+    file.seek(0)
+
+
+def _read_to_end(member: IO[bytes]) -> None:
+    """That is where ``zipfile`` compares the checksum."""
+    while member.read(BLOCK_BYTES):
+        pass
 
 
 def _find_keys(stored: list[Any], needed: list[str], optional: list[str]) -> list[str]:

@@ -13,15 +13,28 @@ from tgx._naming import naming
 from tgx.datasets.array_files import as_array, read_arrays
 
 SHORTEST_GRID_AXIS = 8  # a shorter axis is taken for channels, unless ``dim`` says otherwise
+LARGEST_OFFSET = 1024  # in spreads: beyond it, float32 keeps under five digits of what varies
+SMALLEST_VALUE = 1e-36  # float32, which holds a model's scales, loses digits just below it
 
 
 class Pairs(NamedTuple):
-    """``x`` and ``y`` in float32, each ``[samples, channels, *field]``, and whether ``y`` came that way."""
+    """``x`` and ``y``, each ``[samples, channels, *field]``, and whether ``y`` came that way.
+
+    Each is float32, or float64 where float32 would lose a channel's spread.
+    """
 
     x: Tensor
     y: Tensor
     pos: Tensor | None
     channel_axis: bool
+
+
+class Inputs(NamedTuple):
+    """A batch, whether it came as a single field, and the ``pos`` that came with it."""
+
+    x: Tensor
+    single: bool
+    pos: Tensor | None = None
 
 
 def read_pairs(source: str | os.PathLike[str] | Sequence[Any], dim: int | None = None) -> Pairs:
@@ -35,11 +48,18 @@ def read_pairs(source: str | os.PathLike[str] | Sequence[Any], dim: int | None =
     return _pairs(source[0], source[1], source[2] if len(source) == 3 else None, dim)
 
 
-def read_inputs(source: Any, channels: int, field: tuple[int, ...], double: bool) -> tuple[Tensor, bool]:
-    """Check a model's input, an array or a file. Give it as a batch, and whether it was a single field."""
+def read_inputs(
+    source: Any, channels: int, field: tuple[int, ...], double: bool, scattered: bool = False
+) -> Inputs:
+    """Check a model's input, an array or a file. For ``scattered`` points, a file's ``pos`` is read too.
+
+    The batch is float32, unless ``double`` asks to keep the digits of a wider dtype.
+    """
     if isinstance(source, str | os.PathLike):
         with naming(source):
-            return read_inputs(read_arrays(Path(source), ["x"], [])["x"], channels, field, double)
+            arrays = read_arrays(Path(source), ["x"], ["pos"] * scattered)
+            pos = read_positions(arrays["pos"]) if "pos" in arrays else None
+            return read_inputs(arrays["x"], channels, field, double)._replace(pos=pos)
     x = as_array(source, "x")
     one = (channels, *field) if channels > 1 else field
     single = x.shape == one
@@ -49,7 +69,46 @@ def read_inputs(source: Any, channels: int, field: tuple[int, ...], double: bool
         raise ValueError(
             f"x has the shape {list(x.shape)}, but the model takes [samples, {sizes}] or [{sizes}]{hint}"
         )
-    return _finite(x[None] if single else x, "x", np.float64 if double else np.float32), single
+    dtype = np.float64 if double and _is_wide(x) else np.float32
+    return Inputs(_finite(x[None] if single else x, "x", dtype), single)
+
+
+def read_positions(pos: Any, **shapes: tuple[int, ...]) -> Tensor:
+    """``[points, d]`` in float64, since map coordinates need its digits. ``shapes`` are the fields'."""
+    pos = as_array(pos, "pos")
+    if pos.ndim == 1:
+        pos = pos[:, None]
+    if pos.ndim != 2 or pos.shape[1] > 3:
+        raise ValueError(f"pos has the shape {list(pos.shape)}, but must be [points, d] with d from 1 to 3")
+    for name, shape in shapes.items():
+        if len(shape) > 3 or shape[-1] != len(pos):
+            last = len(shape) == 3 and shape[1] == len(pos)
+            raise ValueError(
+                f"pos has {len(pos)} points, so {name} must be [samples, {len(pos)}] or [samples, channels, "
+                f"{len(pos)}], not {list(shape)}" + (": the channels seem to be last" if last else "")
+            )
+    return _finite(pos, "pos", np.float64, "point")
+
+
+def _is_wide(values: np.ndarray) -> bool:
+    return not np.can_cast(values.dtype, np.float32)
+
+
+def _fields(values: np.ndarray, name: str, field: tuple[int, ...]) -> Tensor:
+    values = values.reshape(len(values), -1, *field)
+    rounded = _finite(values, name, np.float32)
+    if not _is_wide(values):
+        return rounded
+    loses_spread = False
+    for number, channel in enumerate(values.swapaxes(0, 1)):
+        size = max(abs(float(channel.min())), abs(float(channel.max())))
+        if 0 < size < SMALLEST_VALUE:
+            raise ValueError(
+                f"channel {number} of {name} has no value above {size:.1e}, which is too small for float32: "
+                "use another unit"
+            )
+        loses_spread |= channel.min() < channel.max() and LARGEST_OFFSET * channel.std() < abs(channel.mean())
+    return _finite(values, name, np.float64) if loses_spread else rounded
 
 
 def _finite(values: np.ndarray, name: str, dtype: type, item: str = "sample") -> Tensor:
@@ -78,11 +137,9 @@ def _pairs(x: Any, y: Any, pos: Any, dim: int | None) -> Pairs:
     elif dim is not None:
         raise ValueError("dim is for grids, but pos makes these scattered points")
     else:
-        pos = _positions(as_array(pos, "pos"), x.shape, y.shape)
+        pos = read_positions(pos, x=x.shape, y=y.shape)
         field = (len(pos),)
-    inputs = _finite(x, "x", np.float32).view(len(x), -1, *field)
-    targets = _finite(y, "y", np.float32).view(len(y), -1, *field)
-    return Pairs(inputs, targets, pos, channel_axis=y.ndim == len(field) + 2)
+    return Pairs(_fields(x, "x", field), _fields(y, "y", field), pos, channel_axis=y.ndim == len(field) + 2)
 
 
 def _grid(x: tuple[int, ...], y: tuple[int, ...], dim: int | None) -> tuple[int, ...]:
@@ -105,18 +162,3 @@ def _grid(x: tuple[int, ...], y: tuple[int, ...], dim: int | None) -> tuple[int,
     raise ValueError(
         f"{shapes}, but both must be [samples, *grid] or [samples, channels, *grid] on one {dim}D grid"
     )
-
-
-def _positions(pos: np.ndarray, x: tuple[int, ...], y: tuple[int, ...]) -> Tensor:
-    if pos.ndim == 1:
-        pos = pos[:, None]
-    if pos.ndim != 2 or pos.shape[1] > 3:
-        raise ValueError(f"pos has the shape {list(pos.shape)}, but must be [points, d] with d from 1 to 3")
-    for name, shape in ("x", x), ("y", y):
-        if len(shape) > 3 or shape[-1] != len(pos):
-            last = len(shape) == 3 and shape[1] == len(pos)
-            raise ValueError(
-                f"pos has {len(pos)} points, so {name} must be [samples, {len(pos)}] or [samples, channels, "
-                f"{len(pos)}], not {list(shape)}" + (": the channels seem to be last" if last else "")
-            )
-    return _finite(pos, "pos", np.float64, "point")  # map coordinates need more digits than float32 has

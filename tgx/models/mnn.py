@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor
 
+from tgx._migrations.fields import complete_means, complete_pickle
 from tgx.graph import BoxTree, cluster_tree, periodic_grid
 from tgx.models.h_matrix import compress
 from tgx.nn import BoxConv, BoxPool, BoxUnpool
@@ -54,8 +55,10 @@ class MNN(torch.nn.Module):
     """
 
     x_mean: Tensor
+    x_mean_rest: Tensor
     x_std: Tensor
     y_mean: Tensor
+    y_mean_rest: Tensor
     y_std: Tensor
 
     def __init__(
@@ -90,6 +93,7 @@ class MNN(torch.nn.Module):
         }
         self.in_channels, self.out_channels = in_channels, out_channels
         self.channel_axis: bool | None = None
+        self.trained_on: dict[str, Any] | None = None  # what train_operator notes for predict_operator
         self._field_shape = tree.field_shape
 
         tree, bases = self.tree, {"shared": sharing == "conv", "nested": nested, "bias": bias}
@@ -109,6 +113,8 @@ class MNN(torch.nn.Module):
             layer.explain = False
         for side, count in ("x", in_channels), ("y", out_channels):
             self.register_buffer(f"{side}_mean", torch.zeros(count))
+            # The digits that the mean's dtype cannot hold. A float64 buffer would not survive net.float().
+            self.register_buffer(f"{side}_mean_rest", torch.zeros(count))
             self.register_buffer(f"{side}_std", torch.ones(count))
 
     @classmethod
@@ -127,18 +133,22 @@ class MNN(torch.nn.Module):
     def forward(self, v: Tensor) -> Tensor:
         has_axis = self._check(v)
         x = (v if has_axis else v.unsqueeze(1)).flatten(2).mT
-        x = (x - self.x_mean) / self.x_std
+        x = (x - self.x_mean - self.x_mean_rest) / self.x_std
 
         far = apply_stack(self.far, self.pool(x), self.act, linear_end=False)
         near = apply_stack(self.near, self.folding.fold(x), self.act, linear_end=True)
         y = self.unpool(far) + self.folding.unfold(near)
 
-        u = (y * self.y_std + self.y_mean).mT.unflatten(2, self._field_shape).contiguous().to(v.dtype)
+        y = y * self.y_std + self.y_mean_rest + self.y_mean
+        u = y.mT.unflatten(2, self._field_shape).contiguous().to(v.dtype)
         keep_axis = has_axis if self.channel_axis is None else self.channel_axis
         return u if keep_axis else u.squeeze(1)
 
     def set_normalization(self, x_mean: Tensor, x_std: Tensor, y_mean: Tensor, y_std: Tensor) -> None:
-        """Compute y_mean + y_std · net((v - x_mean) / x_std) from now on. Each has a value a channel."""
+        """Compute y_mean + y_std · net((v - x_mean) / x_std) from now on. Each has a value a channel.
+
+        A float64 mean keeps 14 digits even in a float32 network, and float64 fields get the use of them.
+        """
         given = {"x_mean": x_mean, "x_std": x_std, "y_mean": y_mean, "y_std": y_std}
         given = {name: torch.atleast_1d(torch.as_tensor(value)) for name, value in given.items()}
         for name, value in given.items():
@@ -148,6 +158,10 @@ class MNN(torch.nn.Module):
                 raise ValueError(f"{name} must be finite, and a scale not zero: got {value.tolist()}")
         for name, value in given.items():
             self.get_buffer(name).copy_(value.detach())
+        for name in "x_mean", "y_mean":
+            held = self.get_buffer(name)
+            self.get_buffer(f"{name}_rest").copy_(given[name].detach().to(held.device) - held)
+        self.trained_on = None
 
     def reset_parameters(self) -> None:
         for layer in self.pool, *self.far, self.unpool, *self.near:
@@ -156,7 +170,8 @@ class MNN(torch.nn.Module):
     def to_config(self) -> dict[str, Any]:
         points = {} if self.tree.boundary else {"pos": self.tree.points.tolist()}
         tree = copy.deepcopy(self.tree.arguments) | points
-        return {"arguments": dict(self.arguments), "tree": tree, "channel_axis": self.channel_axis}
+        notes = {"channel_axis": self.channel_axis, "trained_on": copy.deepcopy(self.trained_on)}
+        return {"arguments": dict(self.arguments), "tree": tree, **notes}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -167,8 +182,16 @@ class MNN(torch.nn.Module):
             else:
                 tree = periodic_grid(**layout)
         net = cls(tree, **config["arguments"])
-        net.channel_axis = config["channel_axis"]
+        net.channel_axis, net.trained_on = config["channel_axis"], config["trained_on"]
         return net
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        complete_pickle(state)
+        super().__setstate__(state)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        complete_means(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _check(self, v: Tensor) -> bool:
         """Whether v has a channel axis."""

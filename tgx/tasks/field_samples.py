@@ -1,4 +1,4 @@
-"""Pairs of fields, split, normalised and scored. All are ``[samples, channels, *field]``."""
+"""Pairs of fields, split, normalised and weighted. All are ``[samples, channels, *field]``."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgx.tasks.field_scores import nonzero, norms
+
 HELD_OUT = 0.1  # for validation, and again for the test
 MOST_HELD_OUT = 1000
+LARGEST_OFFSET = 100  # in spreads. More would shrink the loss until an optimiser's epsilon outweighed it
+CONSTANT_SCALE = 1e-30  # of a target that never varies: the model then gives its value, whatever it learns
+FINEST_SPREAD = 2.0**-44  # of the mean, which a float32 model holds in two numbers
 
 
 class Samples(NamedTuple):
-    """Normalised fields. ``weight`` turns a difference from ``y`` into one relative to the raw target."""
+    """Normalised fields. ``weight`` turns a difference from ``y`` into one relative to the target's size.
+
+    It is ``[samples, groups, channels of a group, 1]``, and a sample's error is its groups' mean norm.
+    """
 
     x: Tensor
     y: Tensor
@@ -22,27 +30,49 @@ class Samples(NamedTuple):
 
 
 class Normalization(NamedTuple):
-    """Each is ``[channels]``."""
+    """Each is ``[channels]``. ``y_spread`` is the unit that errors count in, and 0 for a constant channel."""
 
     x_mean: Tensor
     x_std: Tensor
     y_mean: Tensor
     y_std: Tensor
+    y_spread: Tensor
 
     def apply(self, x: Tensor, y: Tensor) -> Samples:
-        axes = [1] * (x.dim() - 2)
-        x_mean, x_std, y_mean, y_std = (value.view(-1, *axes) for value in self)
-        weight = y_std / _target_norms(y).view(-1, 1, *axes)
-        return Samples((x - x_mean).div_(x_std), (y - y_mean).div_(y_std), weight.to(y.dtype))
+        """Rounds to float32 only after centring."""
+        x_mean, x_std, y_mean, y_std, y_spread = (value.view(-1, *[1] * (x.dim() - 2)) for value in self)
+        targets = (y - y_mean).div_(y_std).masked_fill_(y_spread == 0, 0)
+        return Samples((x - x_mean).div_(x_std).float(), targets.float(), self._weigh(y))
+
+    def _weigh(self, y: Tensor) -> Tensor:
+        """Each channel counts in its own spread. For a single channel that gives ‖û - u‖ / ‖u‖."""
+        per_spread = self.y_spread.double().reciprocal().where(self.y_spread > 0, 0)
+        limit = LARGEST_OFFSET * self.y_spread
+        offsets = self.y_mean - self.y_mean.clamp(-limit, limit)
+        sizes = torch.stack([norms(each - by) for each, by in zip(y.unbind(1), offsets, strict=True)], 1)
+        size = nonzero((sizes * per_spread).square().mean(1).sqrt(), y[0, 0].numel())
+        return (self.y_std * per_spread / size[:, None]).float()[:, :, None, None]
 
 
 def fit_normalization(x: Tensor, y: Tensor, kind: str | None = "standard") -> Normalization:
-    (x_mean, x_std), (y_mean, y_std) = _moments(x), _moments(y)
+    (x_mean, x_std), (y_mean, y_spread) = moments(x), moments(y)
+    y_std = y_spread
     if kind == "paper":
         # V / (2 mean V) - 0.5 and u - mean u. The mean of |V| is the same, but safe where V changes sign.
-        size = 2 * x.abs().mean([0, *range(2, x.dim())], dtype=torch.float64).to(x.dtype)
-        return Normalization(x_mean, size.where(size > 0, 1), y_mean, torch.ones_like(y_std))
-    return Normalization(x_mean, x_std, y_mean, y_std)
+        x_std = 2 * x.abs().mean([0, *range(2, x.dim())], dtype=torch.float64).float()
+        y_std = y_spread / y_spread.max()
+    x_std = x_std.where(x_std > 0, x_mean.abs().float())
+    return Normalization(
+        x_mean, x_std.where(x_std > 0, 1), y_mean, y_std.where(y_spread > 0, CONSTANT_SCALE), y_spread
+    )
+
+
+def moments(fields: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean, and in float32 its standard deviation, which is 0 if only rounding varies."""
+    pairs = [torch.std_mean(channel.double(), correction=0) for channel in fields.unbind(1)]
+    std, mean = (torch.stack(values) for values in zip(*pairs, strict=True))
+    rounding = max(torch.finfo(fields.dtype).eps / 2, FINEST_SPREAD) * mean.abs()
+    return mean.to(fields.dtype), std.where(std > rounding, 0).float()
 
 
 def split_samples(count: int, seed: int) -> list[Tensor]:
@@ -52,26 +82,3 @@ def split_samples(count: int, seed: int) -> list[Tensor]:
     held = min(max(1, round(HELD_OUT * count)), MOST_HELD_OUT)
     order = torch.from_numpy(np.random.default_rng(seed).permutation(count))
     return list(order.split([count - 2 * held, held, held]))
-
-
-def relative_errors(prediction: Tensor, y: Tensor) -> Tensor:
-    """‖û - u‖ / ‖u‖ of each sample."""
-    return _norms(prediction - y) / _target_norms(y)
-
-
-def _norms(fields: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(fields.flatten(1), dim=1, dtype=torch.float64)
-
-
-def _target_norms(y: Tensor) -> Tensor:
-    """A target that is zero everywhere borrows the mean norm of the others, or that of a field of ones."""
-    norms = _norms(y)
-    others = norms[norms > 0]
-    return norms.where(norms > 0, float(others.mean()) if len(others) else y[0].numel() ** 0.5)
-
-
-def _moments(fields: Tensor) -> tuple[Tensor, Tensor]:
-    moments = [torch.std_mean(channel.double(), correction=0) for channel in fields.unbind(1)]
-    std, mean = (torch.stack(values).to(fields.dtype) for values in zip(*moments, strict=True))
-    # A constant channel takes its unit from the others, so that its errors do not swamp theirs.
-    return mean, std.where(std > 0, float(std.max()) or float(mean.abs().max()) or 1.0)

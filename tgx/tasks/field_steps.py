@@ -17,8 +17,9 @@ EAGER_STEPS = 3  # these compile the kernels and allocate the optimiser's state,
 
 
 def weighted_errors(output: Tensor, y: Tensor, weight: Tensor) -> Tensor:
-    """Each sample's relative error on the raw fields, from the normalised ones."""
-    return torch.linalg.vector_norm(((output - y) * weight).flatten(1), dim=1)
+    """Each sample's error, from normalised fields and the ``weight`` of ``Samples``."""
+    differences = (output - y).reshape(*weight.shape[:3], -1) * weight
+    return torch.linalg.vector_norm(differences.flatten(2), dim=2).mean(1)
 
 
 class Step:

@@ -1,6 +1,9 @@
 """Train any module on normalised pairs of fields, for a set time or number of steps."""
 
 import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from time import perf_counter
@@ -25,11 +28,12 @@ MOST_VALIDATIONS = 50
 # A forward pass costs under half a step, so this keeps validation below 3% of the time.
 TRAINED_PER_VALIDATED = 16
 REPORT_SECONDS = 0.5
-DIVERGED = 10  # times the untrained error
+DIVERGED = 10  # times the error of the untrained model, or of predicting the mean
+USEFUL = 0.9  # of the error of predicting the mean
 
 
 class Fit(NamedTuple):
-    """The lowest validation error, and what the whole run took."""
+    """The lowest validation error, weighted as the loss is, and what the whole run took."""
 
     validation_error: float
     steps: int
@@ -89,7 +93,10 @@ def fit_fields(
         )
 
     at.elapsed = clock()
-    with progress_bar(shown=progress, desc="training", total=1, bar_format=SHARE) as bar:
+    with (
+        best.outlasting_divergence(),
+        progress_bar(shown=progress, desc="training", total=1, bar_format=SHARE) as bar,
+    ):
         while not (at.is_over or stop.cut_short):
             batch = at.next_batch(len(train.x), size, device)
             spent = min(max(at.elapsed / seconds, (at.done - 0.5) / steps), 1)
@@ -115,7 +122,7 @@ def fit_fields(
                 at.elapsed = clock()
     if stop.cut_short:  # after the checkpoint, so that a resumed run validates where an unbroken one does
         best.update(at.done)
-    elif best.error > DIVERGED * max(best.untrained, 1):
+    elif best.error > DIVERGED * max(best.untrained, best.baseline):
         raise _diverged(f"the validation error rose from {best.untrained:.2g} to {best.error:.2g}")
     model.zero_grad()
     model.load_state_dict(best.state)
@@ -141,6 +148,17 @@ class _Best:
         self.error = math.inf
         self.state: dict[str, Tensor] = {}
         self.untrained = self.latest = self._validate()
+        self.baseline = weighted_errors(0 * validation.y, validation.y, validation.weight).mean().item()
+
+    @contextmanager
+    def outlasting_divergence(self) -> Iterator[None]:
+        """Training that diverges after it has learned something just ends."""
+        try:
+            yield
+        except FloatingPointError as error:
+            if not self.error < USEFUL * self.baseline:
+                raise
+            warnings.warn(f"{error}. The best weights from before are kept", stacklevel=2)
 
     def update(self, step: int) -> None:
         self.latest = self._validate()

@@ -37,7 +37,7 @@ class OperatorSettings:
     schedule: Literal["decay", "constant"] | None = None
     """decay warms up, then falls to zero as the time or the steps run out."""
     loss: Literal["relative", "mse"] | None = None
-    """The relative L2 error, or the mean squared error of the normalised fields."""
+    """The relative L2 error or the mean squared error. In both, the channels weigh alike."""
     normalize: Literal["standard", "paper"] | None = None
     """Each channel to mean 0 and variance 1, or the paper's scaling."""
     augment: bool | None = None

@@ -3,12 +3,14 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from tgx._migrations.fields import version_1_scales, version_1_weight
 from tgx._storage import StrPath
 from tgx.datasets.fields import Pairs, read_pairs
 from tgx.datasets.problems import PROBLEMS
@@ -19,7 +21,11 @@ from tgx.models import MNN
 from tgx.tasks import outputs
 from tgx.tasks.arguments import MINUTES, check_budget, check_choice, check_count
 from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
-from tgx.tasks.field_samples import fit_normalization, relative_errors, split_samples
+from tgx.tasks.field_boundary import choose_boundary
+from tgx.tasks.field_copies import find_originals, split_originals
+from tgx.tasks.field_range import describe_inputs
+from tgx.tasks.field_samples import Normalization, Samples, fit_normalization
+from tgx.tasks.field_scores import relative_errors, score
 from tgx.tasks.field_training import apply_in_chunks, fit_fields
 from tgx.tasks.operator_settings import (
     SAMPLES,
@@ -33,14 +39,28 @@ from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
 from tgx.tasks.stopping import Stop
 
 BEST_LEAF = 4.5
+RULES = 2  # by which samples are split and weighted. A checkpoint keeps those that it began with
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainedOperator:
-    """The errors are means of ‖û - u‖ / ‖u‖; ``relative_error`` is on the test samples."""
+    """The errors are means of ‖û - u‖ / ‖u‖, on the test samples but for ``validation_error``.
+
+    Attributes:
+        relative_error: Of all channels together, in their raw units.
+        channel_errors: Of each channel.
+        baseline_error, channel_baseline_errors: The same for predicting the mean of the training targets.
+        boundary: The one that was given or chosen, or None for scattered points.
+        copies: How many samples repeat another.
+    """
 
     relative_error: float
     validation_error: float
+    channel_errors: list[float]
+    baseline_error: float
+    channel_baseline_errors: list[float]
+    boundary: Boundary | None
+    copies: int
     parameters: int
     steps: int
     seconds: float
@@ -79,7 +99,7 @@ def train_operator(
         minutes: The training time, by default 10.
         steps: Or a number of steps, for a run that can be repeated.
         recipe: ``"tuned"`` or ``"paper"``.
-        boundary: A grid's: ``"periodic"``, the default, or ``"zero"``.
+        boundary: A grid's: ``"periodic"``, or ``"zero"`` for walls. By default the training samples decide.
         dim: How many trailing axes of ``data`` are the grid. By default the shapes decide.
         points: Keep this many random points of the grid, and treat them as scattered.
         samples: How many to generate of ``problem``: by default 20000 in 1D and 4000 in 2D.
@@ -94,7 +114,7 @@ def train_operator(
         settings: Replacements for the recipe, named as the flags of ``tgx operator train``: ``rank``, ...
 
     Raises:
-        FloatingPointError: Training diverged.
+        FloatingPointError: Training diverged before it had learned anything.
     """
     given = OperatorSettings(**settings)
     given.check()
@@ -122,30 +142,41 @@ def train_operator(
     pairs = read_pairs(data, dim)
     if points is not None:
         pairs = _scatter(pairs, points, seed)
-    x, y, pos, channel_axis = pairs
-    train, validation, test = split_samples(len(x), seed)
-    layout = f"{x.dim() - 2}d" if pos is None else "scattered"
-    chosen = resolve(recipe, layout, given, symmetric=problem is not None)
-    if pos is not None:
+    if pairs.pos is not None:
         _check_scattered(given, boundary)
-    normalization = fit_normalization(x[train], y[train], chosen.normalize)
-    job: dict[str, Any] = {
-        "problem": problem,
-        "minutes": minutes,
-        "steps": steps,
-        "boundary": boundary or "periodic",
-    }
-    job |= {"points": points, "seed": seed, "ranks": ranks.count, "shape": list(x.shape), **vars(chosen)}
-    job["data"] = None if problem or not checkpoint else fingerprint([x, y, pos])
+    layout = f"{pairs.x.dim() - 2}d" if pairs.pos is None else "scattered"
 
     with Checkpoint(checkpoint, checkpoint_seconds, ranks) as record, seeded(seed, 0, device):
-        record.claim(job)
-        model = _build(pairs, chosen, boundary or "periodic").to(device)
+        held = record.held if "problem" in record.held else {}
+        if (rules := held.get("rules", RULES)) == 1:
+            pairs = pairs._replace(x=pairs.x.float(), y=pairs.y.float())
+        x, y, pos, channel_axis = pairs
+        originals = torch.arange(len(x)) if problem or rules == 1 else find_originals(x, y)
+        train, validation, test = split_originals(originals, seed)
+        boundary = boundary or held.get("boundary")
+        if boundary is None and problem is None and pos is None:
+            different = train[originals[train] == train]
+            boundary = ranks.gather(choose_boundary(x[different], y[different]))[0]
+        boundary = boundary or "periodic"
+        if recipe == held.get("recipe", "tuned"):
+            given = replace(
+                given, **{name: held.get(name) for name, value in vars(given).items() if value is None}
+            )
+        chosen = resolve(recipe, layout, given, symmetric=problem is not None)
+        job: dict[str, Any] = {"problem": problem, "minutes": minutes, "steps": steps, "boundary": boundary}
+        job |= {"points": points, "seed": seed, "ranks": ranks.count, "shape": list(x.shape), "rules": rules}
+        job |= {"recipe": recipe, **vars(chosen)}
+        record.claim(job | {"data": None if problem or not checkpoint else fingerprint([x, y, pos])})
+
+        normalization, normalized = _normalize(x, y, [train, validation], chosen.normalize, rules)
+        wide = [name for name, fields in (("x", x), ("y", y)) if fields.dtype == torch.float64]
+        trained_on = {"inputs": describe_inputs(x[train]), "float64": wide}
+        model = _build(pairs, chosen, boundary).to(device)
         with Stop(ranks) as stop:
             fit = fit_fields(
                 model,
-                normalization.apply(x[train], y[train]).to(device),
-                normalization.apply(x[validation], y[validation]).to(device),
+                normalized.pop(0).to(device),
+                normalized.pop().to(device),
                 chosen,
                 seconds=math.inf if steps else 60 * (minutes or MINUTES),
                 steps=steps or math.inf,
@@ -154,26 +185,49 @@ def train_operator(
                 checkpoint=record,
                 stop=stop,
             )
-            model.set_normalization(*(value.to(device) for value in normalization))
-            model.channel_axis = channel_axis
+            model.set_normalization(*normalization[:4])
+            model.channel_axis, model.trained_on = channel_axis, trained_on
             stop.save(model, out)
-    model.channel_axis = None
-    prediction = apply_in_chunks(model, x[test])
-    errors = relative_errors(prediction, y[test])
-    if not errors.isfinite().all():
+
+    def predict(part: Tensor) -> Tensor:
+        return apply_in_chunks(model, x[part].to(torch.result_type(x, y))).view(y[part].shape)
+
+    prediction = predict(test)
+    if not prediction.isfinite().all():
         raise FloatingPointError("the trained model's output on the test samples is not finite")
-    model.cpu().channel_axis = channel_axis
+    mean = y[train].mean(0, dtype=torch.float64)
+    errors, baseline = score(prediction, y[test]), score(mean.expand_as(prediction), y[test])
     if plot is not None and ranks.leads:
-        typical = int(errors.argsort()[len(errors) // 2])
-        title = f"The median test sample: relative error {errors[typical]:.2e}"
+        each = relative_errors(prediction, y[test])
+        typical = int(each.argsort()[len(each) // 2])
+        title = f"The median test sample: relative error {each[typical]:.2e}"
         outputs.write_fields(plot, prediction[typical], y[test[typical]], pos, title)
     return TrainedOperator(
-        relative_error=float(errors.mean()),
+        relative_error=errors.together,
+        validation_error=relative_errors(predict(validation), y[validation]).mean().item(),
+        channel_errors=errors.channels,
+        baseline_error=baseline.together,
+        channel_baseline_errors=baseline.channels,
+        boundary=model.tree.boundary,  # type: ignore[arg-type]
+        copies=len(x) - len(originals.unique()),
         parameters=sum(parameter.numel() for parameter in model.parameters()),
+        steps=fit.steps,
+        seconds=fit.seconds,
         settings=chosen.given(),
-        model=model,
-        **fit._asdict(),
+        model=model.cpu(),
     )
+
+
+def _normalize(
+    x: Tensor, y: Tensor, parts: list[Tensor], kind: str | None, rules: int
+) -> tuple[Normalization, list[Samples]]:
+    """The first part gives the normalisation."""
+    if rules == 1:
+        scales = version_1_scales(x[parts[0]], y[parts[0]], kind)
+        old = Normalization(*scales, y_spread=scales[3])
+        return old, [old.apply(x[p], y[p])._replace(weight=version_1_weight(y[p], old.y_std)) for p in parts]
+    normalization = fit_normalization(x[parts[0]], y[parts[0]], kind)
+    return normalization, [normalization.apply(x[part], y[part]) for part in parts]
 
 
 def _check_source(problem: str | None, data: object, dim: int | None, samples: int | None) -> None:
