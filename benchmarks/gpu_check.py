@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -46,11 +47,12 @@ class Outcome(NamedTuple):
     output: str
 
 
-def run_stage(stage: Stage, seconds: float) -> Outcome:
+def run_stage(stage: Stage, seconds: float, **environment: str) -> Outcome:
     start, pipe = time.monotonic(), subprocess.PIPE
     process = subprocess.Popen(
         [sys.executable, "-u", *stage.arguments],
         cwd=CHECKOUT,
+        env=os.environ | environment,
         stdout=pipe,
         stderr=pipe,
         text=True,
@@ -113,7 +115,8 @@ def main(report: Path = Path("gpu-report.md"), device: str = "cuda") -> int:
     name = "the CPU" if device == "cpu" else torch.cuda.get_device_name(device)
     heading = f"tgx on {name}, with torch {torch.__version__}"
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(4) as pool:
-        outcomes = list(pool.map(lambda stage: run_stage(stage, CHECK_SECONDS), checks(device, Path(folder))))
+        side_by_side = partial(run_stage, seconds=CHECK_SECONDS, OMP_NUM_THREADS="1")
+        outcomes = list(pool.map(side_by_side, checks(device, Path(folder))))
     for number, suite in enumerate(SUITES):  # one at a time, with nothing beside them
         report.write_text(report_of(heading, outcomes), encoding="utf-8")
         stage = Stage(
