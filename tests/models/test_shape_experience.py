@@ -1,4 +1,4 @@
-"""Which shapes a matcher refuses. Its weights play no part, so untrained ones stand for briefly trained."""
+"""Which shapes a matcher refuses. Untrained weights stand for briefly trained ones."""
 
 import pytest
 import torch
@@ -25,6 +25,11 @@ def triangulations(shape):
     ]
 
 
+def reason(mesh, template, matches=None):
+    matches = torch.zeros(len(mesh.pos), dtype=torch.int64) if matches is None else matches
+    return misfit(normal_form(mesh), normal_form(template), None, matches)
+
+
 @pytest.fixture(scope="module")
 def model():
     return ShapeMatcher(TEMPLATE, "extrinsic")
@@ -47,6 +52,14 @@ def test_whole_shapes_are_matched(model):
     holed = Data(pos=POSES[1].pos, face=POSES[1].face[:, torch.rand(POSES[1].face.size(1)) > 0.02])
     for mesh in *POSES, *triangulations(POSES[0]), with_seam(POSES[2])[0], holed:
         assert torch.equal(model.match(mesh), model.match(mesh, force=True))
+
+
+def test_an_unlike_shape_is_matched_if_its_matches_are_whole_and_unbroken():
+    template = blob(1500)
+    longer = Data(pos=template.pos * torch.tensor([1, 1, 3]), face=template.face)
+    assert reason(longer, template, torch.arange(1500)) is None
+    assert "spectrum" in reason(longer, template, torch.randperm(1500))
+    assert "spectrum" in reason(longer, template)
 
 
 def test_a_second_piece_is_refused_if_it_is_large():
@@ -80,11 +93,17 @@ def test_a_model_accepts_what_it_was_trained_on_however_varied(tmp_path):
 )
 def test_real_shapes(real_data, first, second, places):
     folder = real_data("correspondence")
-    template, shapes = (
-        normal_form(read_shapes(folder / f"{first}.npz")[0]),
-        read_shapes(folder / f"{second}.npz"),
-    )
+    template, shapes = read_shapes(folder / f"{first}.npz")[0], read_shapes(folder / f"{second}.npz")
     for mesh in *(shapes[place] for place in places), *triangulations(shapes[-1])[1:]:
-        assert misfit(normal_form(mesh), template, None) is None
+        assert reason(mesh, template) is None
     for direction in DIRECTIONS[:3]:
-        assert "spectrum" in misfit(normal_form(cut_away(shapes[-1], 0.45, direction)), template, None)
+        assert "spectrum" in reason(cut_away(shapes[-1], 0.45, direction), template)
+
+
+def test_a_body_may_be_riddled_with_holes_but_not_lack_its_legs(real_data):
+    bodies = read_shapes(real_data("correspondence") / "bodies.npz")
+    pos, face, *_ = subdivide(subdivide(unchanged(bodies[97].pos, bodies[97].face)))
+    is_kept = torch.cdist(pos[face].mean(0), pos[torch.randint(len(pos), (100,))]).amin(1) > 0.025
+    assert reason(Data(pos=pos, face=face[:, is_kept]), bodies[0]) is None
+    for share in 0.3, 0.45:
+        assert "opening" in reason(cut_away(bodies[97], share, (0, -1, 0)), bodies[0])

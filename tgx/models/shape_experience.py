@@ -5,23 +5,25 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
+from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx.mesh.likeness import outline, spectral_gap
+from tgx.mesh.likeness import covered_and_torn, outline, spectral_gap
 from tgx.mesh.normal_form import normal_form, piece_areas
 from tgx.mesh.registration import SKETCH, sketch
 from tgx.mesh.resampling import Resampled
 
-GAP = 0.18  # whole bodies of any build stay within about 0.16 of one another
-# Half a body can come as close as that, but is open. So each √area of a new opening lowers the limit.
-FREE_OPENING, GAP_PER_OPENING, LEAST_GAP = 0.4, 0.1, 0.05
+GAP = 0.2  # whole bodies of any build stay within about 0.17 of one another
+# Half a body can come as close as that, but is open. So a new opening wider than a knee lowers the limit.
+FREE_OPENING, GAP_PER_OPENING, LEAST_GAP = 0.08, 2.0, 0.05
+LEAST_COVERED, MOST_TORN = 0.85, 0.1  # by matches that speak for a shape, whatever its spectrum
 MOST_STRAY = 0.05  # of the area, in more pieces than the template has
 MARGIN = 1.25  # on what the training shapes showed
 MOST_OUTLINES = 32
 
 
 class Experience(TypedDict):
-    """Each training shape's sketch, and their widest spectral gap to the template and longest opening."""
+    """Each training shape's sketch, and their widest spectral gap to the template and widest opening."""
 
     shapes: list[list[float]]
     gap: float
@@ -47,14 +49,19 @@ def check_experience(experience: Experience | None) -> None:
         raise ValueError(f"each training shape needs a sketch of {SKETCH} finite numbers")
 
 
-def misfit(surface: Resampled, template: Resampled, experience: Experience | None) -> str | None:
-    """How a surface is too unlike the template to be matched, if it is. Both are in normal form."""
+def misfit(
+    surface: Resampled, template: Resampled, experience: Experience | None, matches: Tensor
+) -> str | None:
+    """Why these matches cannot be trusted, if the surface is unlike the template. Both are in normal form."""
     areas, expected = piece_areas(surface.pos, surface.face), len(piece_areas(template.pos, template.face))
     if areas.sort(descending=True).values[expected:].sum() > MOST_STRAY:
         return f"it is in {len(areas)} sizeable pieces and the template in {expected}"
+    covered, torn = covered_and_torn(surface, template, matches)
+    if covered >= LEAST_COVERED and torn <= MOST_TORN:
+        return None
     own, theirs = outline(surface), outline(template)
     known = experience or Experience(shapes=[], gap=0, opening=0)
-    opened = max(0, own.opening - MARGIN * max(theirs.opening, known["opening"]) - FREE_OPENING)
+    opened = max(0, own.opening - max(FREE_OPENING, MARGIN * theirs.opening, MARGIN * known["opening"]))
     limit = max(LEAST_GAP, max(GAP, MARGIN * known["gap"]) - GAP_PER_OPENING * opened)
     if (gap := spectral_gap(own, theirs)) <= limit:
         return None

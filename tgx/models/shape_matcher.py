@@ -125,8 +125,6 @@ class ShapeMatcher(nn.Module):
                 is missing. With ``force`` it is matched all the same.
         """
         surface, training = normal_form(mesh, self.sizes["pieces"]), self.network.training
-        if not force:
-            self._check_fit(surface, name_of(mesh))
         inputs = self._prepared(surface)
         embedding = self.network.eval()(inputs)
         self.network.train(training)
@@ -145,6 +143,8 @@ class ShapeMatcher(nn.Module):
             rows = slice(start, start + size)
             points = interpolate(embedding, inputs["corners"][rows], inputs["weights"][rows])
             matches[rows] = torch.addmm(bias, points, weight.T).max(1).indices
+        if not force:
+            self._check_fit(surface, matches.cpu(), name_of(mesh))
         return matches.cpu()
 
     def to_config(self) -> dict[str, Any]:
@@ -168,8 +168,9 @@ class ShapeMatcher(nn.Module):
             self.template_pos = pos.to(self.template_face.device)
         return self
 
-    def _check_fit(self, surface: Resampled, name: str) -> None:
-        if reason := misfit(surface, normal_form(self.template, self.sizes["pieces"]), self.experience):
+    def _check_fit(self, surface: Resampled, matches: Tensor, name: str) -> None:
+        template = normal_form(self.template, self.sizes["pieces"])
+        if reason := misfit(surface, template, self.experience, matches):
             raise ValueError(
                 f"{name} is too unlike the model's template to be matched: {reason}. It may be incomplete, "
                 "fused where parts touch, or another kind of shape. To match it all the same, pass --force, "
