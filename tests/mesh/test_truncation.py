@@ -34,6 +34,13 @@ def test_a_cut_between_faces_is_refused_unless_the_file_says_that_it_is_whole(lo
     assert len(load(text + "# end\n").pos) == 400
 
 
+def test_a_cut_in_the_last_few_faces_of_a_closed_surface(load):
+    face = CLOSED.face[:, CLOSED.pos[CLOSED.face, 2].sum(0).argsort()][:, :-22]
+    assert 3 <= 400 - len(face.unique()) <= 8
+    with pytest.raises(ValueError, match="truncated"):
+        load(vertices(CLOSED.pos) + faces(face))
+
+
 def test_a_cut_in_faces_of_no_order(load):
     with pytest.raises(ValueError, match="truncated"):
         load(vertices(CLOSED.pos) + faces(CLOSED.face[:, torch.randperm(796)[:450]]))

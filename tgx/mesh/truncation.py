@@ -9,6 +9,7 @@ from tgx.mesh.surface import clean_faces, longest_edges, rim_edges
 
 FEW, FEW_SHARE = 8, 0.005  # whole files have this many unused vertices, or this share
 MANY = 0.2  # the share that shows a cut in an open surface, wherever they lie
+NEARLY_CLOSED = 0.1  # the share of vertices on the boundary
 RAGGED = 0.1  # the share of vertices between two holes, if a list of faces in no order is cut
 
 
@@ -44,4 +45,9 @@ def lacks_faces(polygons: Polygons, unused: np.ndarray) -> bool:
     if 2 * beyond <= len(near):
         return False
     is_ragged = int((open_edges > 2).sum()) > max(FEW, RAGGED * len(used))
-    return is_ragged or (beyond >= 3 and len(unused) > max(FEW, FEW_SHARE * len(pos)))
+    fill_its_holes = (open_edges[nearest] > 0).all() and open_edges.count_nonzero() < NEARLY_CLOSED * len(
+        used
+    )
+    return is_ragged or (
+        beyond >= 3 and (bool(fill_its_holes) or len(unused) > max(FEW, FEW_SHARE * len(pos)))
+    )
