@@ -1,3 +1,5 @@
+import os
+import sys
 from itertools import count
 
 from tgx import _progress
@@ -16,6 +18,15 @@ def test_a_log_gets_whole_lines_that_grow_rarer(capsys, monkeypatch):
     assert (out, "\r" in log, log.isascii()) == ("", False, True)
     assert log.startswith("tgx: training   2% ")
     assert 10 < len(log.splitlines()) < 25
+
+
+def test_a_job_outlives_the_reader_of_its_log(monkeypatch):
+    reading, writing = os.pipe()
+    os.close(reading)
+    monkeypatch.setattr(_progress, "monotonic", count(step=1000).__next__)
+    with open(writing, "w") as log:
+        monkeypatch.setattr(sys, "stderr", log)
+        assert list(progress_bar(range(3), shown=True, mininterval=0)) == [0, 1, 2]
 
 
 def test_a_short_or_silenced_job_logs_nothing(capsys, monkeypatch):

@@ -1,5 +1,6 @@
 """Progress on stderr: a bar on a terminal, and a line now and then in a log."""
 
+import os
 import sys
 from collections.abc import Iterable
 from time import monotonic
@@ -10,6 +11,17 @@ from tqdm import tqdm
 SHORTEST_GAP, LONGEST_GAP = 10.0, 300.0  # seconds between two lines, which grow with a job's age
 COUNT = "{desc} {n_fmt}/{total_fmt} {unit} {elapsed}<{remaining}{postfix}"
 SHARE = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"  # for a total of 1
+
+
+def tell(message: str) -> None:
+    """Print a line on stderr. A job outlives its log: Ctrl-C ends ``tee`` too, and ``head`` stops reading."""
+    if sys.stderr is None:
+        return
+    try:
+        print(f"tgx: {message}", file=sys.stderr, flush=True)
+    except OSError:
+        with open(os.devnull, "w") as nowhere:  # or the line would stay in the buffer, and fail again
+            os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 def progress_bar(items: Iterable[Any] | None = None, *, shown: bool, **options: Any) -> tqdm:
@@ -28,5 +40,5 @@ class _Lines(tqdm):
         gap = min(max((self._printed - self._begun) / 5, SHORTEST_GAP), LONGEST_GAP)
         if msg is None and monotonic() - self._printed >= gap:
             self._printed = monotonic()
-            print(f"tgx: {str(self).strip()}", file=self.fp, flush=True)
+            tell(str(self).strip())
         return False

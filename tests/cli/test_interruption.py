@@ -21,17 +21,35 @@ def fields(tmp_path):
     return "operator train --data fields.npz --device cpu --rank 2 --depth 1 --boundary periodic"
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_keeps_the_work_and_sets_the_status(tmp_path, fields, number, status):
+def start_training(folder, fields):
+    def hear_signals():  # which a background shell ignores
+        for number in signal.SIGINT, signal.SIGHUP:
+            signal.signal(number, signal.SIG_DFL)
+
     job = subprocess.Popen(
         [*TGX, *f"{fields} --checkpoint state --checkpoint-seconds 0".split()],
-        cwd=tmp_path,
+        cwd=folder,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
+        preexec_fn=hear_signals,
     )
-    while job.poll() is None and not (tmp_path / "state").exists():
+    while job.poll() is None and not (folder / "state").exists():
         time.sleep(0.01)
+    return job
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGHUP, -signal.SIGHUP)])
+def test_the_work_is_kept_when_the_reader_of_the_log_has_ended_too(tmp_path, fields, number, status):
+    job = start_training(tmp_path, fields)
+    job.stderr.close()
+    job.send_signal(number)
+    assert job.wait(120) == status
+    assert isinstance(models.load(*tmp_path.glob("operator-*.safetensors")), models.MNN)
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_keeps_the_work_and_sets_the_status(tmp_path, fields, number, status):
+    job = start_training(tmp_path, fields)
     job.send_signal(number)
     errors = job.communicate(timeout=120)[1]
     (model,) = tmp_path.glob("operator-*.safetensors")

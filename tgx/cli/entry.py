@@ -12,6 +12,7 @@ from typing import Any
 
 import tyro
 
+from tgx._progress import tell
 from tgx.cli import launch
 from tgx.cli.classify import Classify
 from tgx.cli.command import Command
@@ -39,7 +40,7 @@ def main(args: Sequence[str] | None = None) -> int:
                 report = launch.run(command)
     except KeyboardInterrupt as interruption:
         if launch.leads():
-            print("tgx: interrupted", file=sys.stderr)
+            tell("interrupted")
         return 128 + (signal.SIGTERM if isinstance(interruption, _Terminated) else signal.SIGINT)
     except (ValueError, FloatingPointError, ModuleNotFoundError) as error:
         return _fail(str(error))
@@ -89,9 +90,9 @@ def _parse(args: Sequence[str] | None) -> Command:
 
 
 def _fail(message: str) -> int:
-    print(f"tgx: error: {message}", file=sys.stderr)
+    tell(f"error: {message}")
     return 1
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"tgx: warning: {message}", file=sys.stderr)
+    tell(f"warning: {message}")

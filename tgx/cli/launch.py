@@ -2,13 +2,13 @@
 
 import io
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from datetime import timedelta
 
+from tgx._progress import tell
 from tgx.cli.command import Command, Report, Training
 
 TIMEOUT = timedelta(hours=1)  # of a collective call: the others may wait while rank 0 generates data
@@ -41,7 +41,7 @@ def deferring_to_rank_0() -> Iterator[None]:
 def run(command: Command) -> Report:
     """A training command runs in a process group: on NCCL with a GPU a rank, and on Gloo on the CPU."""
     if isinstance(command, Training) and command.checkpoint and command.checkpoint.is_file():
-        print(f"tgx: going on from {command.checkpoint}", file=sys.stderr)
+        tell(f"going on from {command.checkpoint}")
     if rank_count() == 1 or not command.trains:
         return command.run()
     import torch

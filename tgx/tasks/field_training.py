@@ -120,9 +120,9 @@ def fit_fields(
             if at.is_over or stop.is_asked(device) or checkpoint.is_due(device):
                 save()
                 at.elapsed = clock()
-    if stop.cut_short:  # after the checkpoint, so that a resumed run validates where an unbroken one does
-        best.update(at.done)
-    elif best.error > DIVERGED * max(best.untrained, best.baseline):
+        if stop.cut_short:  # after the checkpoint, so that a resumed run validates where an unbroken one does
+            best.update(at.done)
+    if not stop.cut_short and best.error > DIVERGED * max(best.untrained, best.baseline):
         raise _diverged(f"the validation error rose from {best.untrained:.2g} to {best.error:.2g}")
     model.zero_grad()
     model.load_state_dict(best.state)

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM end a job's training after its current step, so that its work can be written."""
+"""Ctrl-C, SIGTERM and a closed terminal end training after the current step, so its work can be written."""
 
 import os
 import signal
@@ -11,6 +11,7 @@ from typing import Any, Self
 import torch
 
 from tgx import models
+from tgx._progress import tell
 from tgx._storage import StrPath, unused_name
 from tgx.distributed.ranks import ALONE, Ranks
 
@@ -18,7 +19,7 @@ INSISTING_SECONDS = 1.0  # a second Ctrl-C any sooner is the first one, passed o
 
 
 class Stop:
-    """Holds the two signals back inside its block, and delivers one that came when the block ends.
+    """Holds the signals back inside its block, and delivers one that came when the block ends.
 
     A training loop asks ``is_asked`` after each step. Outside a block the answer is always no.
     """
@@ -31,7 +32,10 @@ class Stop:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # no other gets signals
-            for number in signal.SIGINT, signal.SIGTERM:
+            numbers = [signal.SIGINT, signal.SIGTERM]
+            if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+                numbers.append(signal.SIGHUP)  # a program that handles it means something else by it
+            for number in numbers:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._handlers[number] = signal.signal(number, self._note)
         return self
@@ -61,7 +65,7 @@ class Stop:
                 path = unused_name(Path(path).with_name(f"{name}.partial.safetensors"))
             models.save(model, path)
             if self._signal:
-                print(f"tgx: wrote the best model so far to {path}", file=sys.stderr, flush=True)
+                tell(f"wrote the best model so far to {path}")
 
     def _note(self, number: int, frame: Any) -> None:
         if not self._signal:
