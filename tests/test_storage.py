@@ -65,6 +65,16 @@ def test_the_next_write_clears_a_killed_writers_draft_but_no_live_one(tmp_path):
     assert (sorted(os.listdir(tmp_path)), (tmp_path / "slow").read_bytes()) == (["quick", "slow"], b"whole")
 
 
+def test_a_crowded_folder_is_not_listed_for_every_write(tmp_path, monkeypatch):
+    for number in range(2000):
+        (tmp_path / str(number)).touch()
+    listdir, listed = os.listdir, []
+    monkeypatch.setattr(os, "listdir", lambda folder: listed.append(folder) or listdir(folder))
+    for _ in range(30):
+        write_atomically(tmp_path / "mesh", b"")
+    assert len(listed) == 3
+
+
 def test_a_second_job_is_refused_or_waits(tmp_path):
     file, order = tmp_path / "state", []
 

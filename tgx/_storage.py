@@ -12,6 +12,9 @@ from uuid import uuid4
 StrPath = str | os.PathLike[str]
 
 POLL_SECONDS = 0.1
+NAMES_PER_WRITE = 200  # that are searched for drafts, on average
+
+_writes_until_search: dict[Path, int] = {}
 
 
 def check_writable(path: StrPath) -> None:
@@ -126,8 +129,16 @@ def _try_lock(descriptor: int) -> bool:
 
 
 def _clear_abandoned_drafts(folder: Path) -> None:
-    """A killed writer leaves its draft, but not its hold on the draft's lock."""
-    for left in folder.glob(".tgx-*.*"):
+    """A killed writer leaves its draft, but not its hold on the draft's lock.
+
+    A crowded folder is searched less often, or filling it would take quadratic time.
+    """
+    if skipped := _writes_until_search.pop(folder, 0):
+        _writes_until_search[folder] = skipped - 1
+        return
+    names = os.listdir(folder) if os.access(folder, os.R_OK) else []
+    _writes_until_search[folder] = len(names) // NAMES_PER_WRITE
+    for left in (folder / name for name in names if name.startswith(".tgx-")):
         if left.suffix not in (".tmp", ".lock"):
             continue
         with suppress(OSError), _holding(left.with_suffix(".lock"), wait=False) as is_abandoned:
