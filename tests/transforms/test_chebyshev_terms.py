@@ -1,4 +1,5 @@
 import shutil
+from copy import deepcopy
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -101,6 +102,18 @@ def test_chebconv_refuses_terms_of_another_normalisation(normalization, tmp_path
     assert_near(torch.cat([conv.from_terms(batch) for batch in batches]), expected, 1e-5)
     from_file = torch.from_numpy(np.load(tmp_path / "terms.npy"))
     assert_near(conv.from_terms(from_file, normalization), expected, 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:the graph is directed")
+@pytest.mark.parametrize("normalization", ["sym", "rw"])
+def test_terms_that_know_their_laplacian_are_copied_compiled_and_printed(normalization):
+    data = Data(x=torch.randn(4, 3), edge_index=torch.tensor([[0, 1, 2], [3, 3, 3]]))
+    terms = ChebyshevTerms(2, normalization=normalization)(data).terms
+    copied, conv = deepcopy(terms), BernConv(3, 2, K=2)
+    assert (type(copied), copied.data_ptr() == terms.data_ptr()) == (type(terms), False)
+    out = torch.compile(conv.from_terms, backend="aot_eager")(copied)
+    assert_near(out, conv.from_terms(terms), 1e-6)
+    assert f"{terms.sum():.2f}" == f"{terms.sum().item():.2f}"
 
 
 def test_the_file_is_private_and_not_mapped_when_it_is_renamed(tmp_path, monkeypatch):

@@ -4,19 +4,31 @@ Torch keeps a tensor's type through indexing, joining and moving. The usual term
 normalised Laplacian of an undirected graph, are plain tensors.
 """
 
+from typing import Any, Self
+
 import torch
 from torch import Tensor
 
 
-class RandomWalkTerms(Tensor):
+class _Terms(Tensor):
+    """Torch copies and formats only plain tensors by itself."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.detach().clone().requires_grad_(self.requires_grad)  # type: ignore[return-value]
+
+    def __format__(self, spec: str) -> str:
+        return format(self.as_subclass(Tensor), spec)
+
+
+class RandomWalkTerms(_Terms):
     """Of ``normalization="rw"``."""
 
 
-class UnnormalizedTerms(Tensor):
+class UnnormalizedTerms(_Terms):
     """Of ``normalization=None``."""
 
 
-class DirectedTerms(Tensor):
+class DirectedTerms(_Terms):
     """Of a directed graph, normalised by the sources' out-degrees and the targets' in-degrees."""
 
 
