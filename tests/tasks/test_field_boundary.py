@@ -5,7 +5,7 @@ from scipy.ndimage import gaussian_filter
 
 from tgx.datasets import ks1d, nlse1d
 from tgx.datasets.fields import read_pairs
-from tgx.tasks import train_operator
+from tgx.tasks import field_trial, train_operator
 from tgx.tasks.field_boundary import choose_boundary
 from tgx.tasks.field_samples import split_samples
 
@@ -124,3 +124,21 @@ def test_the_default_trains_as_the_right_flag_does_whatever_is_held_out(ends):
     chosen, told = (train_operator(data=(x, y), boundary=each, **options) for each in (None, ENDS[ends]))
     assert chosen.boundary == ENDS[ends]
     assert chosen.relative_error == told.relative_error
+
+
+def test_a_long_run_tries_both_where_no_convolution_fits(monkeypatch):
+    x = draw("not joining", (64,), 400)
+    y = np.tanh(x + np.roll(x, 1, 1))
+    assert choose(x, y) == "zero"
+    monkeypatch.setattr(field_trial, "SHORTEST_RUN_STEPS", 5)
+    options = {"steps": 5, "rank": 2, "depth": 1, "device": "cpu"}
+    chosen, told = (train_operator(data=(x, y), boundary=each, **options) for each in (None, "periodic"))
+    assert (chosen.boundary, chosen.relative_error) == ("periodic", told.relative_error)
+
+
+def test_the_trial_finds_walls_that_no_seam_shows(monkeypatch):
+    x = draw("smooth", (64,), 200)
+    x -= x[:, ::-1].copy()
+    y = solve(x**2, ["fixed"], 100)
+    monkeypatch.setattr(field_trial, "SHORTEST_RUN_STEPS", 1)
+    assert (choose(x, y), train_operator(data=(x, y), steps=1, device="cpu").boundary) == ("periodic", "zero")

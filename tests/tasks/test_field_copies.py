@@ -24,6 +24,18 @@ def test_copies_stay_on_one_side(change):
 
 
 @pytest.mark.parametrize(
+    "change",
+    [lambda x: x.roll(5, 3), lambda x: x.flip(2), lambda x: x.rot90(1, (2, 3)), lambda x: -1.1 * x],
+    ids=["shifted", "mirrored", "turned", "scaled"],
+)
+def test_a_pair_that_was_augmented_before_it_was_stored_is_a_copy(change):
+    x, y = torch.rand(60, 1, 16, 16).round(), torch.randn(60, 2, 16, 16)
+    originals = find_originals(torch.cat([x, change(x)]), torch.cat([y, change(y)]))
+    assert originals.tolist() == 2 * list(range(60))
+    assert find_originals(torch.cat([x, x.flip(3)]), torch.cat([y, y.tanh()])).tolist() == list(range(120))
+
+
+@pytest.mark.parametrize(
     "draw",
     [
         lambda: torch.randn(200, 1, 16),
@@ -37,6 +49,13 @@ def test_different_samples_are_split_one_by_one(draw):
     x = draw()
     parts = split_originals(find_originals(x, torch.randn_like(x)), 1)
     torch.testing.assert_close(parts, split_samples(200, 1))
+
+
+def test_neither_masks_nor_the_shifts_of_a_few_fields_are_copies():
+    masks = torch.rand(2000, 1, 32).round()
+    shifts = torch.cat([(few := torch.randn(5, 1, 32)), *(few.roll(step, 2) for step in range(1, 32))])
+    for x in masks, shifts:
+        assert len(find_originals(x, x.roll(1, 2)).unique()) == len(x)
 
 
 def test_a_dense_family_is_not_one_sample():

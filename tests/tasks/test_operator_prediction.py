@@ -33,6 +33,7 @@ def test_fresh_samples_pass_and_another_unit_does_not(kind, count):
     ("kind", "spoil", "cause"),
     [
         ("mask", lambda x: 255 * x[:1], "from 0 to 255 in sample 0.* from 0 to 1"),
+        ("mask", lambda x: 2 * x - 1, "from -1 to 1 in sample 0.* from 0 to 1"),
         ("mask", lambda x: x / 255, "varies by at most 0.00392"),
         ("kelvin", lambda x: x - 273.15, "far out of range"),
         ("normal", lambda x: x.index_put_(tuple(torch.tensor([3, 0, 5])), torch.tensor(-9999.0)), "sample 3"),

@@ -23,6 +23,11 @@ def complete_pickle(attributes: dict[str, Any]) -> None:
     complete_means(attributes["_buffers"])
 
 
+def complete_result(attributes: dict[str, Any]) -> None:
+    for name in "channel_errors", "baseline_error", "channel_baseline_errors", "boundary", "copies":
+        attributes.setdefault(name, None)
+
+
 def checkpoint_from_version_1(job: dict[str, Any], state: dict[str, Any]) -> None:
     """It goes on in float32, on a split that ignores copies, with the scales and weights below."""
     job["rules"] = 1

@@ -22,13 +22,16 @@ PARTING, BREAKING = 0.7, 0.4  # how far the logarithm of a mean square must stan
 GROUPS, CHANCE = 24, 3e-4  # of samples for a t-test, and its level
 
 
-def choose_boundary(x: Tensor, y: Tensor) -> Boundary:
-    """``"zero"`` if any axis shows walls. The fields are ``[samples, channels, *grid]``, in random order."""
+def choose_boundary(x: Tensor, y: Tensor, trial: Callable[[], Boundary | None] = lambda: None) -> Boundary:
+    """``"zero"`` if any axis shows walls. The fields are ``[samples, channels, *grid]``, in random order.
+
+    The ``trial`` is run where the convolutions leave the question open, and overrules the seams.
+    """
     count = min(MOST_SAMPLES, max(GROUPS, MOST_VALUES // x[0, 0].numel()))
     x, y = _fluctuations(x[:count]), _fluctuations(y[:count])
     if len(y) < 3 or not y.size(1):
         return "periodic"
-    if boundary := _by_convolutions(x, y):
+    if boundary := _by_convolutions(x, y) or trial():
         return boundary
     walls = any(_has_walls(_lines(x, axis), _lines(y, axis)) for axis in range(2, x.dim()))
     return "zero" if walls else "periodic"

@@ -1,7 +1,10 @@
 """Samples that are copies of each other, and a split that keeps them together."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
+from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -9,6 +12,8 @@ from tgx.tasks.field_samples import moments, split_samples
 
 SKETCH_SIZE = 16  # random projections of a sample, which keep its distances to the others roughly
 CLOSE = 0.02  # of a sample's size. A copy that was rounded or jittered is no farther from its original
+SAME_OUTLINE = 1e-5  # of its size. Unrelated samples have similar outlines, so this allows only for rounding
+FEWEST_OUTLINES = 30  # with fewer, the data is a family of shifts or amplitudes, and those are to be learned
 BLOCK_VALUES = 2**22
 
 
@@ -16,14 +21,18 @@ def find_originals(x: Tensor, y: Tensor) -> Tensor:
     """For each sample, the index of the one that it is a copy of, or else its own.
 
     Equal inputs make a copy, even if noise sets the targets apart. Only where there are too few different
-    inputs to split do the targets count too.
+    inputs to split do the targets count too. A pair that is another one shifted, mirrored or scaled is a copy
+    as well.
     """
     if not moments(y)[1].any():  # a constant target gives nothing away
         return torch.arange(len(x))
-    originals = _group(sketches := _sketch(x))
+    originals = _group(sketches := _sketch(x), _close)
     if len(originals.unique()) < 3:
-        originals = _group(np.hstack([sketches, _sketch(y)]))
-    return originals
+        originals = _group(np.hstack([sketches, _sketch(y)]), _close)
+    different, place = originals.unique(return_inverse=True)
+    outlines = np.hstack([_sketch(_outlines(fields[different])) for fields in (x, y)])
+    alike = _group(outlines, lambda points: SAME_OUTLINE * np.linalg.norm(points, axis=1))
+    return different[alike][place] if len(alike.unique()) >= FEWEST_OUTLINES else originals
 
 
 def split_originals(originals: Tensor, seed: int) -> list[Tensor]:
@@ -39,6 +48,19 @@ def split_originals(originals: Tensor, seed: int) -> list[Tensor]:
     return [torch.cat([train, (is_copy & torch.isin(originals, train)).nonzero()[:, 0]]), validation, test]
 
 
+def _outlines(fields: Tensor) -> Tensor:
+    """What no shift, reflection, transposition or scale changes: the sorted sizes of the blurred values."""
+    outlines = torch.empty(fields.flatten(2).shape)
+    for block in torch.arange(len(fields)).split(max(1, BLOCK_VALUES // fields[0].numel())):
+        values = fields[block].double().numpy()
+        # Without the blur, all masks of one area would be alike.
+        values = gaussian_filter(values, 1.5, mode="wrap", axes=range(2, fields.dim()))
+        values = values.reshape(*values.shape[:2], -1)
+        sizes = np.sort(abs(values - values.mean(2, keepdims=True)))
+        outlines[block] = torch.from_numpy(sizes / sizes.sum((1, 2), keepdims=True).clip(1e-300)).float()
+    return outlines
+
+
 def _sketch(fields: Tensor) -> np.ndarray:
     generator, sketches = np.random.default_rng(0), np.zeros((len(fields), SKETCH_SIZE))
     for channel, spread in zip(fields.flatten(2).unbind(1), moments(fields)[1], strict=True):
@@ -51,12 +73,15 @@ def _sketch(fields: Tensor) -> np.ndarray:
     return sketches.astype(np.float32).astype(np.float64)  # a product may round equal rows differently
 
 
-def _group(sketches: np.ndarray) -> Tensor:
+def _close(points: np.ndarray) -> np.ndarray:
+    typical = np.median(np.linalg.norm(points - np.median(points, 0), axis=1))
+    return CLOSE * np.minimum(np.linalg.norm(points, axis=1), typical)
+
+
+def _group(sketches: np.ndarray, radii_of: Callable[[np.ndarray], np.ndarray]) -> Tensor:
     """An original takes the samples close to it. They take no more, or a dense family would be one."""
     points, firsts, point_of = np.unique(sketches, axis=0, return_index=True, return_inverse=True)
-    typical = np.median(np.linalg.norm(points - np.median(points, 0), axis=1))
-    radii = CLOSE * np.minimum(np.linalg.norm(points, axis=1), typical)
-    tree, originals = KDTree(points), np.full(len(points), -1)
+    radii, tree, originals = radii_of(points), KDTree(points), np.full(len(points), -1)
     nearest = tree.query(points, [2], distance_upper_bound=radii.max())[0][:, 0]
     crowded = np.flatnonzero(nearest <= radii)
     for point in crowded[firsts[crowded].argsort()]:

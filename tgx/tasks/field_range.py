@@ -14,6 +14,7 @@ FEW_SAMPLES = 32  # fewer show little of their tails, and widen it too
 BATCH = 8  # samples whose median is no longer a matter of luck
 FLATTER = 30.0  # times less variation than any training sample had
 CONSTANT_TOLERANCE = 1e-3
+BEYOND_LEVELS = 0.25  # of the gap between a mask's two levels, which has no tails
 FORCE = "To predict all the same, pass --force, or force=True in Python"
 ADVICE = f"Check its units. {FORCE}"
 
@@ -24,7 +25,9 @@ def describe_inputs(x: Tensor) -> list[dict[str, Any]]:
     for channel in x.flatten(2).unbind(1):
         values = _summarize(channel.flatten())
         measures = {name: _summarize(each[each > 0]) for name, each in _measure(channel, values[1]).items()}
-        described.append({"samples": len(x), "values": values, **measures})
+        low, high = channel.aminmax()
+        is_mask = bool(low < high and ((channel == low) | (channel == high)).all())
+        described.append({"samples": len(x), "values": values, "is_mask": is_mask, **measures})
     return described
 
 
@@ -34,7 +37,10 @@ def check_inputs(x: Tensor, described: list[dict[str, Any]]) -> None:
         low, centre, high = seen["values"]
         measures = _measure(channel, centre)
         trained = f"the model was trained on values from {low:.6g} to {high:.6g}"
-        if len(far := _is_far(measures, seen).nonzero()):
+        is_far = _is_far(measures, seen)
+        if seen["is_mask"]:
+            is_far |= ((channel - channel.clamp(low, high)).abs() > BEYOND_LEVELS * (high - low)).any(1)
+        if len(far := is_far.nonzero()):
             sample = channel[int(far[0])]
             more = f" So are {len(far) - 1} more samples." * (len(far) > 1)
             raise ValueError(

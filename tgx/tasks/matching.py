@@ -42,7 +42,7 @@ class TrainedMatcher:
     """
 
     scores: MatchScores | None
-    failure: str | None
+    failure: str | None = None
     holdout: int
     parameters: int
     steps: int

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgx._migrations.fields import version_1_scales, version_1_weight
+from tgx._migrations.fields import complete_result, version_1_scales, version_1_weight
 from tgx._storage import StrPath
 from tgx.datasets.fields import Pairs, read_pairs
 from tgx.datasets.problems import PROBLEMS
@@ -27,6 +27,7 @@ from tgx.tasks.field_range import describe_inputs
 from tgx.tasks.field_samples import Normalization, Samples, fit_normalization
 from tgx.tasks.field_scores import relative_errors, score
 from tgx.tasks.field_training import apply_in_chunks, fit_fields
+from tgx.tasks.field_trial import is_worth_a_trial, try_boundaries
 from tgx.tasks.operator_settings import (
     SAMPLES,
     Boundary,
@@ -66,6 +67,10 @@ class TrainedOperator:
     seconds: float
     settings: dict[str, Any]
     model: MNN = field(repr=False)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        complete_result(attributes)
+        vars(self).update(attributes)
 
 
 def train_operator(
@@ -145,6 +150,7 @@ def train_operator(
     if pairs.pos is not None:
         _check_scattered(given, boundary)
     layout = f"{pairs.x.dim() - 2}d" if pairs.pos is None else "scattered"
+    budget = {"seconds": math.inf if steps else 60 * (minutes or MINUTES), "steps": steps or math.inf}
 
     with Checkpoint(checkpoint, checkpoint_seconds, ranks) as record, seeded(seed, 0, device):
         held = record.held if "problem" in record.held else {}
@@ -156,7 +162,7 @@ def train_operator(
         boundary = boundary or held.get("boundary")
         if boundary is None and problem is None and pos is None:
             different = train[originals[train] == train]
-            boundary = ranks.gather(choose_boundary(x[different], y[different]))[0]
+            boundary = ranks.gather(_choose_boundary(pairs, different, given.leaf, budget, device))[0]
         boundary = boundary or "periodic"
         if recipe == held.get("recipe", "tuned"):
             given = replace(
@@ -178,8 +184,8 @@ def train_operator(
                 normalized.pop(0).to(device),
                 normalized.pop().to(device),
                 chosen,
-                seconds=math.inf if steps else 60 * (minutes or MINUTES),
-                steps=steps or math.inf,
+                seconds=budget["seconds"],
+                steps=budget["steps"],
                 periodic=boundary != "zero",
                 progress=progress,
                 checkpoint=record,
@@ -216,6 +222,19 @@ def train_operator(
         settings=chosen.given(),
         model=model.cpu(),
     )
+
+
+def _choose_boundary(
+    pairs: Pairs, samples: Tensor, leaf: int | None, budget: dict[str, float], device: torch.device
+) -> Boundary:
+    x, y = pairs.x[samples], pairs.y[samples]
+
+    def build(settings: OperatorSettings, boundary: Boundary) -> MNN:
+        return _build(pairs, replace(settings, leaf=leaf), boundary)
+
+    if is_worth_a_trial(x[0, 0].numel(), **budget):
+        return choose_boundary(x, y, lambda: try_boundaries(x, y, build, device))
+    return choose_boundary(x, y)
 
 
 def _normalize(
