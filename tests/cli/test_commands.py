@@ -37,7 +37,7 @@ def tgx(tmp_path, monkeypatch, run):
 def test_train_then_apply(tgx):
     status, out, err = tgx("classify --graph g --runs 2 --epochs 5 --K 3 --save m --predictions a.csv --json")
     report = json.loads(out)
-    assert (status, err) == (0, "")
+    assert (status, err.splitlines()[0]) == (0, f"Read 60 nodes and {report['read']['edges']} edges")
     assert (report["runs"], report["ranks"], report["settings"]["K"]) == (2, 1, 3)
     assert all(0 <= report[key] <= 1 for key in ("accuracy", "ci95", "roc_auc"))
 
@@ -52,7 +52,7 @@ def test_train_then_apply(tgx):
 
 def test_monet_takes_its_flags_and_draws_its_kernels(tgx):
     flags = "--model monet --kernel-size 2 --dim 3 --epochs 2"
-    assert tgx(f"classify --graph g {flags} --save m --plot a.svg")[::2] == (0, "")
+    assert tgx(f"classify --graph g {flags} --save m --plot a.svg")[0] == 0
     assert load("m").conv2.mu.shape == (2, 3)
     assert tgx("classify --graph g --load m --plot b.svg")[0] == 0
     for figure in "a.svg", "b.svg":
@@ -88,6 +88,10 @@ def test_demo(tgx, monkeypatch):
         ("classify", "--dataset"),
         ("classify --graph g --dataset Cora", "one graph"),
         ("classify --edges g/edges.csv", "--features"),
+        ("classify --dataset Cora --label topic", "your own tables"),
+        ("classify --graph g --label topic", "no column 'topic'"),
+        ("classify --graph g --ignore f3", "no column 'f3'"),
+        ("classify --edges g/edges.csv --features g/features.csv", "--label"),
         ("classify --dataset Korra", "Korra"),
         ("classify --dataset Cora", "ind.cora.x"),
         ("classify --graph absent", "absent"),
@@ -119,7 +123,8 @@ def test_interrupt(tgx, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(classification, "train_runs", interrupt)
-    assert tgx("classify --graph g") == (130, "", "tgx: interrupted\n")
+    status, out, err = tgx("classify --graph g")
+    assert (status, out, err.splitlines()[-1]) == (130, "", "tgx: interrupted")
 
 
 def test_progress_shows_on_a_terminal(tgx, monkeypatch):
@@ -133,6 +138,7 @@ def test_help_and_bad_values_need_no_torch(line, status):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == status
     assert " torch\n" not in result.stderr
+    assert " pyarrow\n" not in result.stderr
 
 
 def test_the_example_runs(capsys):

@@ -28,5 +28,7 @@ def test_a_rank_that_dies_ends_the_job_and_leaves_a_checkpoint_that_opens(tmp_pa
 
     out, errors = torchrun(f"{line} 30", tmp_path).communicate(timeout=300)
     report = json.loads(out)  # one object, and so one rank's
-    assert (report["ranks"], errors, (tmp_path / "model").exists()) == (2, "tgx: going on from state\n", True)
+    assert (report["ranks"], (tmp_path / "model").exists()) == (2, True)
+    unindented = [line for line in errors.splitlines() if not line.startswith("  ")]
+    assert unindented == ["tgx: going on from state", f"Read 100 nodes and {report['read']['edges']} edges"]
     assert 50 <= report["local_nodes"] < 60

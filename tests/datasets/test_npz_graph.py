@@ -4,11 +4,17 @@ from zipfile import ZipFile
 import numpy as np
 import pytest
 import torch
+from scipy.sparse import csr_array
 
 from tgx.datasets import read_graph
 
 EDGES = np.array([[0, 1, 2], [1, 2, 3]])
 GRAPH = {"x": np.arange(8.0).reshape(4, 2), "edge_index": EDGES, "y": [0, 2, -1, 10]}
+
+
+def csr(name, dense):
+    matrix = csr_array(dense)
+    return {f"{name}_{part}": getattr(matrix, part) for part in ("data", "indices", "indptr", "shape")}
 
 
 @pytest.fixture
@@ -24,6 +30,7 @@ def read(tmp_path):
     "changes",
     [
         {},
+        {"x": None, "edge_index": None, **csr("attr", GRAPH["x"]), **csr("adj", np.eye(4, k=1))},
         {"edge_index": None, "edges": EDGES.T.astype(">u2")},
         {"edge_index": EDGES.T.astype(float), "y": [[0.0], [2.0], [np.nan], [10.0]]},
         {"x": None, "node_features": GRAPH["x"].astype(int), "y": None, "labels": ["0", "2", "", "10"]},
@@ -51,6 +58,12 @@ def test_optional_arrays(read):
     assert read(y=None).y.tolist() == [-1] * 4
 
 
+def test_weights_come_from_an_adjacency_and_never_in_silence_from_edge_attr(read):
+    assert read(edge_index=None, **csr("adj", np.diag([1, 2, 3], 1))).edge_weight.tolist() == [1, 2, 3]
+    with pytest.warns(UserWarning, match="'edge_attr' are unused"):
+        assert read(edge_attr=[1, 2, 3]).edge_weight is None
+
+
 def test_two_edges_follow_the_key(read):
     assert read(edge_index=[[0, 1], [2, 3]]).edge_index.tolist() == [[0, 1], [2, 3]]
     assert read(edge_index=None, edges=[[0, 1], [2, 3]]).edge_index.tolist() == [[0, 2], [1, 3]]
@@ -64,7 +77,11 @@ def test_a_published_file(real_data):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"x": None}, "no array named x or features"),
+        ({"edge_index": None}, "no array named edge_index"),
+        ({"x": None, **csr("attr", np.eye(4)), "attr_indices": [0, 1, 2, 9]}, "not a CSR matrix"),
+        ({"x": None, **csr("attr", np.eye(4)), "attr_shape": [4, 10**12]}, "too large"),
+        ({"x": None, "attr_data": [1]}, "lack 'attr_indices'"),
+        ({"edge_index": None, **csr("adj", np.eye(3))}, "there are 4 nodes"),
         ({"edges": EDGES}, "both 'edge_index' and 'edges'"),
         ({"x": [[1], [np.nan], [1], [1]]}, r"feature at \[1, 0\] is nan"),
         ({"x": np.full((4, 1), 1e300)}, "finite in float32"),

@@ -7,7 +7,7 @@ from typing import Any
 def model_from_version_1(config: dict[str, Any], state: dict[str, Any]) -> None:
     # The two normalisations agree on an undirected graph.
     config["source_degrees"] = not config["preprocessing"]["undirected"]
-    config["seen_nodes"] = 0
+    config["seen_nodes"], config["columns"] = 0, None
     scaling_state(state, "preprocessing.")
 
 
@@ -33,3 +33,4 @@ def pickled_preprocessing(attributes: dict[str, Any]) -> None:
 
 def pickled_classifier(attributes: dict[str, Any]) -> None:
     attributes["_buffers"].setdefault("seen_nodes", None)
+    attributes.setdefault("columns", None)

@@ -1,3 +1,5 @@
+import sys
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,8 +10,6 @@ from tgx import tasks
 from tgx.cli.command import Report, Training
 from tgx.cli.launch import rank_count
 from tgx.tasks.settings import DEFAULTS, Partition, Settings, Split, check_runs, resolve
-
-GRAPH_FILES = ("edges.csv", "features.csv", "labels.csv")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,11 +23,17 @@ class Classify(Training):
     graph: Path | None = None
     """Your own graph: an .npz, or a folder with edges.csv, features.csv and labels.csv."""
     edges: Path | None = None
-    """Your own graph's edges, as CSV."""
+    """Your own graph's edges, as CSV or Parquet."""
     features: Path | None = None
-    """Its features, as CSV."""
+    """Its table of nodes. Without one, the nodes get structural features."""
     labels: Path | None = None
-    """Its labels, as CSV."""
+    """Its table of labels."""
+    label: Annotated[str | None, tyro.conf.arg(metavar="COLUMN")] = None
+    """The column that holds the classes: its name, its number from 1, or -1 for the last."""
+    ignore: Annotated[tyro.conf.UseAppendAction[list[list[str]]], tyro.conf.arg(metavar="COLUMN")] = field(
+        default_factory=list
+    )
+    """Columns to leave out."""
     model: Annotated[str | None, tyro.conf.arg(metavar="{" + ",".join(DEFAULTS) + "}")] = None
     """By default bernnet."""
     split: Split | None = None
@@ -58,26 +64,46 @@ class Classify(Training):
 
     def run(self) -> Report:
         self._check_flags()
-        from tgx.datasets import load_dataset, read_graph
+        from tgx.cli.graph_summary import summarize
         from tgx.distributed.ranks import Ranks
         from tgx.tasks.outputs import check_outputs
+        from tgx.tasks.prediction import load_classifier
         from tgx.tasks.runtime import choose_device
 
         choose_device(self.device)
         ranks = Ranks(self.trains and rank_count() > 1)
         files = [self.save, self.predictions, self.plot, self.terms_file, self.checkpoint]
         check_outputs(files, self._input_files(), ranks)
-        if self.dataset is not None:
-            with ranks.leader_first():
-                data = load_dataset(self.dataset, self.root)
-        else:
-            data = read_graph(self.graph, edges=self.edges, features=self.features, labels=self.labels)
-        lines, values = self._train(data) if self.load is None else self._apply(self.load, data)
+        model = None if self.load is None else load_classifier(self.load)
+        data = self._read(model, ranks)
+        summary = summarize(data)
+        print("\n".join(summary.lines), file=sys.stderr, flush=True)
+        lines, values = self._train(data) if model is None else self._apply(model, data)
         if values["roc_auc"] is not None:
             lines.append(f"ROC AUC {values['roc_auc']:.2%}")
         written = {"model": self.save, "predictions": self.predictions, "plot": self.plot}
         lines += [f"Wrote the {what} to {path}" for what, path in written.items() if path is not None]
-        return Report(lines, {"dataset": getattr(data, "name", None), **values, "ranks": ranks.count})
+        values |= {"ranks": ranks.count, "read": summary.values}
+        return Report(lines, {"dataset": getattr(data, "name", None), **values})
+
+    def _read(self, model: Any, ranks: Any) -> Any:
+        from tgx.datasets.files import ReadingNote, read_graph
+        from tgx.datasets.named import load_dataset
+        from tgx.tasks.table_columns import columns_taken_by
+
+        if self.dataset is not None:
+            with ranks.leader_first():
+                return load_dataset(self.dataset, self.root)
+        with warnings.catch_warnings(action="ignore", category=ReadingNote):  # the summary has them
+            return read_graph(
+                self.graph,
+                edges=self.edges,
+                features=self.features,
+                labels=self.labels,
+                label=self.label,
+                ignore=[column for columns in self.ignore for column in columns],
+                columns=None if model is None else columns_taken_by(model),
+            )
 
     def _check_flags(self) -> None:
         csv = self.edges or self.features or self.labels
@@ -85,8 +111,10 @@ class Classify(Training):
             raise ValueError(
                 "give one graph: --dataset NAME, --graph PATH, or --edges, --features and --labels"
             )
-        if csv and not (self.edges and self.features and (self.labels or self.load)):
-            raise ValueError("--edges and --features go together, and training also needs --labels")
+        if csv and not (self.edges and (self.features or self.labels or self.load)):
+            raise ValueError("give --edges, and for training also --labels or --features")
+        if self.dataset is not None and (self.label is not None or self.ignore):
+            raise ValueError("--label and --ignore name columns of your own tables, not of a --dataset")
         if self.load is None:
             check_runs(1 if self.runs is None else self.runs)
             resolve(
@@ -114,10 +142,12 @@ class Classify(Training):
         return options | self.settings.given()
 
     def _input_files(self) -> list[Path]:
+        from tgx.datasets.files import tables_in
+
         named = (self.graph, self.edges, self.features, self.labels, self.load)
         files = [path.expanduser() for path in named if path is not None]
-        if self.graph is not None:
-            files += [path for path in self.graph.expanduser().glob("*") if path.name.lower() in GRAPH_FILES]
+        if self.graph is not None and self.graph.expanduser().is_dir():
+            files += tables_in(self.graph.expanduser()).values()
         if self.dataset is not None:
             folders = (f"{'*/' * depth}{kind}/*" for depth in range(3) for kind in ("raw", "processed"))
             files += [path for pattern in folders for path in self.root.expanduser().glob(pattern)]
@@ -154,7 +184,7 @@ class Classify(Training):
         values = {key: getattr(result, key) for key in keys}
         return Report([line], {"model": self.model or "bernnet", "runs": runs, "seed": self.seed, **values})
 
-    def _apply(self, model: Path, data: Any) -> Report:
+    def _apply(self, model: Any, data: Any) -> Report:
         result = tasks.predict(model, data, device=self.device, predictions=self.predictions, plot=self.plot)
         nodes = len(result.probabilities)
         lines = [f"Classified {nodes} nodes"]

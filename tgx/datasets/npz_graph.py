@@ -9,15 +9,19 @@ from zipfile import ZipFile
 import numpy as np
 import torch
 from numpy.lib import format as npy
+from scipy.sparse import csr_array
 from torch_geometric.data import Data
 
 from tgx.datasets.classes import number_classes
 from tgx.datasets.feature_dtype import narrowed
 from tgx.datasets.limits import check_limit
 from tgx.datasets.splits import MASKS
+from tgx.datasets.structure import STRUCTURE, structural_features
+from tgx.datasets.words import plain_name, some
 
+_CSR = ("data", "indices", "indptr", "shape")
 _SPELLINGS = {
-    "x": ("x", "features", "node_features", "feat", "feats", "node_feat"),
+    "x": ("x", "features", "node_features", "feat", "feats", "node_feat", "attr_matrix"),
     "edge_index": ("edge_index", "edges", "edge_list"),
     "edge_weight": ("edge_weight", "edge_weights", "weight", "weights"),
     "y": ("y", "labels", "node_labels", "label", "node_label", "target"),
@@ -26,39 +30,91 @@ _SPELLINGS = {
     "test_mask": ("test_mask", "test_masks"),
     "node_names": ("node_names", "node_ids"),
     "class_names": ("class_names",),
+    **{f"{name}_{part}": (f"{name}_{part}",) for name in ("adj", "attr") for part in _CSR},
 }
 
 
 def read_npz_graph(path: Path) -> Data:
-    arrays, keys = _load_arrays(path)
+    arrays, keys, unused = _load_arrays(path)
+    notes = [f"the arrays {some(unused, 12)} are unused"] if unused else []
     try:
-        x = _features(arrays.pop("x"))
-        edge_index = _edges(arrays.pop("edge_index"), keys["edge_index"], len(x))
-        y, class_names = _labels(arrays.get("y"), arrays.get("class_names"), len(x))
-        graph = {"x": x, "edge_index": edge_index, "y": y}
+        _expand_matrices(arrays)
+        x = _features(arrays.pop("x")) if "x" in arrays else None
+        count = _count_nodes(arrays) if x is None else len(x)
+        if "adj_shape" in arrays and arrays["adj_shape"].tolist() != [count, count]:
+            raise ValueError(f"adj_shape is {arrays['adj_shape'].tolist()}, but there are {count} nodes")
+        edge_index = _edges(arrays.pop("edge_index"), keys.get("edge_index", "edge_index"), count)
+        y, class_names = _labels(arrays.get("y"), arrays.get("class_names"), count, notes)
+        graph = {"edge_index": edge_index, "y": y}
         if "edge_weight" in arrays:
             graph["edge_weight"] = _weights(arrays["edge_weight"], edge_index.shape[1])
-        graph |= {role: _mask(arrays[role], keys[role], len(x)) for role in MASKS if role in arrays}
-        node_names = _node_names(arrays.get("node_names"), len(x))
+        graph |= {role: _mask(arrays[role], keys[role], count) for role in MASKS if role in arrays}
+        node_names = _node_names(arrays.get("node_names"), count)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+    graph["x"] = structural_features(edge_index, list(map(plain_name, node_names))) if x is None else x
+    how_read = {"columns": [STRUCTURE] * (x is None), "texts": [], "notes": [f"{path}: {n}" for n in notes]}
     tensors = {key: torch.from_numpy(np.ascontiguousarray(value)) for key, value in graph.items()}
-    return Data(**tensors, class_names=class_names, node_names=node_names)
+    return Data(**tensors, class_names=class_names, node_names=node_names, how_read=how_read)
 
 
-def _load_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """Give the array and the file's key for each role, loading nothing until every header has passed."""
+def _expand_matrices(arrays: dict[str, np.ndarray]) -> None:
+    """Turn CSR arrays into the edges and the features."""
+    if "edge_index" not in arrays:
+        entries = _matrix(arrays, "adj").tocoo()
+        linked = entries.data != 0
+        arrays["edge_index"] = np.stack([entries.row[linked], entries.col[linked]])
+        if (entries.data[linked] != 1).any():
+            arrays["edge_weight"] = entries.data[linked]
+    if any(f"attr_{part}" in arrays for part in _CSR):
+        arrays["x"] = _matrix(arrays, "attr").toarray()
+
+
+def _matrix(arrays: dict[str, np.ndarray], name: str) -> csr_array:
+    keys = [f"{name}_{part}" for part in _CSR]
+    if missing := [key for key in keys if key not in arrays]:
+        raise ValueError(f"the CSR arrays lack {some(missing)}")
+    values, indices, starts, shape = (arrays[key] for key in keys)
+    if any(each.dtype.kind not in "iu" for each in (indices, starts, shape)) or shape.shape != (2,):
+        raise ValueError(f"{some(keys[1:])} must hold whole numbers, and the last of them two")
+    if name == "attr":
+        check_limit("attr_shape", int(shape[1]), "columns")
+        check_limit("attr_shape", math.prod(shape.tolist()), "values in one array")
+    try:
+        values = values.astype(np.result_type(values, np.float32))
+        matrix = csr_array((values, indices.astype(np.int64), starts.astype(np.int64)), tuple(shape.tolist()))
+        matrix.check_format()  # SciPy writes wherever an index points
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"the arrays {name}_* are not a CSR matrix ({error})") from None
+    return matrix
+
+
+def _count_nodes(arrays: dict[str, np.ndarray]) -> int:
+    """Of a graph with no features."""
+    if "adj_shape" in arrays:
+        count = int(arrays["adj_shape"].flat[0])
+    elif listed := [arrays[key] for key in ("node_names", "y") if key in arrays]:
+        count = listed[0].size if 1 in listed[0].shape else len(listed[0])
+    else:
+        count = int(_finite(arrays["edge_index"], "edge end").max(initial=0)) + 1
+    check_limit("the graph", count, "nodes")
+    return count
+
+
+def _load_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str], list[str]]:
+    """The array and the key for each role, and the other keys. Nothing loads until all headers pass."""
     with path.open("rb") as file:
         with _report_damage(path):
             archive = ZipFile(file)
-        keys = _find_keys(path, [name[:-4] for name in archive.namelist() if name.endswith(".npy")])
+        stored = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+        keys = _find_keys(path, stored)
         for role, key in keys.items():
             _check_header(path, archive, role, key)
         arrays = {}
         for role, key in keys.items():
             with _report_damage(path), archive.open(f"{key}.npy") as member:
                 arrays[role] = npy.read_array(member, allow_pickle=False)
-    return arrays, keys
+    return arrays, keys, [key for key in stored if key not in keys.values()]
 
 
 @contextmanager
@@ -79,10 +135,11 @@ def _find_keys(path: Path, stored: list[str]) -> dict[str, str]:
             raise ValueError(f"{path} has both {found[0]!r} and {found[1]!r}; keep one")
         if found:
             keys[role] = found[0]
-        elif role in ("x", "edge_index"):
-            held = ", ".join(stored[:12]) or "no arrays"
-            raise ValueError(f"{path} has no array named {' or '.join(spellings[:3])}; it holds {held}")
-    return keys
+    if "edge_index" not in keys and "adj_indices" not in keys:
+        held = ", ".join(stored[:12]) or "no arrays"
+        raise ValueError(f"{path} has no array named edge_index, edges or adj_indices; it holds {held}")
+    spare = tuple(prefix for role, prefix in (("edge_index", "adj_"), ("x", "attr_")) if role in keys)
+    return {role: key for role, key in keys.items() if not role.startswith(spare)}
 
 
 def _check_header(path: Path, archive: ZipFile, role: str, key: str) -> None:
@@ -98,9 +155,9 @@ def _check_header(path: Path, archive: ZipFile, role: str, key: str) -> None:
     if len(shape) not in (1, 2):
         raise ValueError(f"{path}: {key!r} must have one or two dimensions, not the shape {list(shape)}")
     size = math.prod(shape)
-    if role.startswith("edge"):
+    if role.startswith(("edge", "adj_")):
         check_limit(path, size // 2 if role == "edge_index" else size, "edges")
-    else:
+    elif not role.startswith("attr_"):
         check_limit(path, shape[0], "nodes")
     check_limit(path, size, "values in one array")
     check_limit(path, size * dtype.itemsize, "bytes")
@@ -160,7 +217,9 @@ def _weights(weights: np.ndarray, num_edges: int) -> np.ndarray:
     return weights
 
 
-def _labels(y: np.ndarray | None, names: np.ndarray | None, num_nodes: int) -> tuple[np.ndarray, list[str]]:
+def _labels(
+    y: np.ndarray | None, names: np.ndarray | None, num_nodes: int, notes: list[str]
+) -> tuple[np.ndarray, list[str]]:
     if y is None:
         return np.full(num_nodes, -1, dtype=np.int64), []
     numeric = y.dtype.kind in "biuf"
@@ -171,14 +230,19 @@ def _labels(y: np.ndarray | None, names: np.ndarray | None, num_nodes: int) -> t
     y = _vector(y, num_nodes, "labels")
     if y.dtype.kind == "f":
         y = np.where(np.isnan(y), -1, y)
-        _require(np.isfinite(y) & (y == np.floor(y)), y, "label", "classes are whole numbers or text")
+        _require(
+            np.isfinite(y) & (y == np.floor(y)),
+            y,
+            "label",
+            "classes are whole numbers or text, not a measurement",
+        )
     if numeric:
         _require(y >= -1, y, "label", "classes are 0 or more, and -1 marks an unlabelled node")
     if numeric and names is not None:
         _require(y < names.size, y, "label", f"class_names has only {names.size} names")
         return y.astype(np.int64), _text(names)
-    distinct, codes = np.unique(y, return_inverse=True)
-    numbers, class_names = number_classes(dict.fromkeys(_text(distinct), "in the labels"))
+    distinct, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+    numbers, class_names = number_classes(_text(distinct), counts, lambda _: "in the labels", notes.append)
     return numbers[codes], class_names
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from tgx._migrations.nodes import pickled_classifier
 from tgx._ops.features import Features
 from tgx.graph import Laplacian
+from tgx.models.columns import Column, check_columns
 from tgx.models.preprocessing import Preprocessing
 from tgx.nn.channel_filter import ChannelFilter
 from tgx.nn.fused import check_features
@@ -35,6 +36,7 @@ class NodeClassifier(torch.nn.Module):
         self.arguments = arguments
         self.preprocessing = Preprocessing(arguments["in_channels"])
         self.class_names: list[str] | None = None
+        self.columns: list[Column] | None = None  # of the table that it was trained on
         self.register_buffer("seen_nodes", None)
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
@@ -96,6 +98,7 @@ class NodeClassifier(torch.nn.Module):
                 key: getattr(self.preprocessing, key) for key in ("normalize", "undirected", "limit")
             },
             "class_names": self.class_names,
+            "columns": self.columns,
             "source_degrees": self.source_degrees,
             "seen_nodes": 0 if self.seen_nodes is None else len(self.seen_nodes),
         }
@@ -107,6 +110,9 @@ class NodeClassifier(torch.nn.Module):
         model.source_degrees = bool(config["source_degrees"])
         if config["seen_nodes"]:
             model.seen_nodes = torch.zeros(config["seen_nodes"], HASHES, dtype=torch.int64)
+        if (columns := config.get("columns")) is not None:
+            check_columns(columns, model.arguments["in_channels"])
+            model.columns = columns
         if (names := config["class_names"]) is not None:
             if len(names) != model.arguments["out_channels"]:
                 raise ValueError(f"{len(names)} class names for {model.arguments['out_channels']} classes")

@@ -59,8 +59,11 @@ class Preprocessing(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"normalize={self.normalize!r}, undirected={self.undirected}"
 
-    def fit(self, x: Tensor, guarded: bool = True) -> None:
-        """Unless ``guarded``, it sets no bounds, and features are rounded before they are centred."""
+    def fit(self, x: Tensor, guarded: bool = True, indicators: list[bool] | None = None) -> None:
+        """Unless ``guarded``, it sets no bounds, and features are rounded before they are centred.
+
+        The channels that ``indicators`` marks are only centred: scaled, rare categories would drown the rest.
+        """
         if self.normalize == "none" and guarded:
             self.limit = max(1.0, float(bounds(x).abs().max()))
         if self.normalize == "standard":
@@ -72,6 +75,7 @@ class Preprocessing(torch.nn.Module):
                 for block, each in blocks
             ]
             std, mean = map(torch.cat, zip(*moments, strict=True))
+            std = std.masked_fill(torch.tensor(indicators or [False]), 1)
             self.mean.copy_(mean)
             self.std.copy_(std.where(std.to(self.std.dtype) > 0, 1))
             self.rounds_first.fill_(not guarded)

@@ -21,6 +21,7 @@ from tgx.tasks.runtime import Device, choose_device, seeded
 from tgx.tasks.seen_nodes import record_nodes
 from tgx.tasks.settings import Partition, Settings, Split
 from tgx.tasks.stopping import Stop
+from tgx.tasks.table_columns import with_features
 from tgx.transforms.chebyshev_terms import check_terms_path
 
 
@@ -67,6 +68,7 @@ def classify(
 
     Args:
         data: A graph with ``x``, ``edge_index`` and ``y`` (-1 where unlabelled). Its ``name`` picks a preset.
+            Without ``x``, it gets structural features.
         model: One of bernnet, chebnet, chebnet2, gpr, jacobi, favard, monet and gcn.
         split: ``"public"``, ``"fixed"``, ``"dense"`` or ``"random"``. By default the graph's own, or random.
         runs: How many times to train, at most 10,000.
@@ -92,7 +94,9 @@ def classify(
     check_interval(checkpoint, checkpoint_seconds)
     check_terms_path(terms_file)
     device = choose_device(device)
-    job = NodeJob(data, model, precompute, split, runs, seed, Settings(**settings), ranks, partition)
+    job = NodeJob(
+        with_features(data), model, precompute, split, runs, seed, Settings(**settings), ranks, partition
+    )
     outputs.check_outputs([save, predictions, plot, terms_file, checkpoint], ranks=ranks)
     outputs.check_plot(plot, MODELS[model])
 

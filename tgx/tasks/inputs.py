@@ -55,6 +55,18 @@ def class_names_of(data: Data) -> list[str]:
     return [str(name) for name in data.class_names]
 
 
+def check_classes(y: Tensor, names: list[str]) -> None:
+    """Refuse names, and measurements in whole numbers. Those leave gaps, where numbered classes do not."""
+    classes, labelled = y[y >= 0].unique().tolist(), int((y >= 0).sum())
+    values = [int(names[each]) for each in classes if names[each].removeprefix("-").isdecimal()]
+    has_gaps = len(values) == len(classes) > 100 and max(values) - min(values) > 1.1 * len(values)
+    if len(classes) > max(20, labelled / (5 if has_gaps else 2)):
+        raise ValueError(
+            f"{labelled} nodes have {len(classes)} different labels, which look like a measurement or like "
+            "names; group them into classes of at least 3 labelled nodes, or choose another --label"
+        )
+
+
 def is_sparse(x: Tensor) -> bool:
     """Whether few of its values are non-zero, whatever its layout."""
     return int(_values(x).count_nonzero()) / x.numel() < SPARSE_DENSITY

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import warnings
 from collections.abc import Iterator
 from copy import deepcopy
 from functools import cached_property
@@ -17,6 +18,7 @@ from tgx.distributed.ranks import Ranks
 from tgx.graph.edges import edge_list, graph_of
 from tgx.models import DecoupledNet
 from tgx.models.classifier import NodeClassifier
+from tgx.models.columns import indicators
 from tgx.models.preprocessing import Preprocessing
 from tgx.models.registry import MODELS
 from tgx.tasks import inputs
@@ -26,6 +28,7 @@ from tgx.tasks.node_feeds import Feed, GraphPart, MiniBatches, WholeGraph, defau
 from tgx.tasks.runtime import check_seed
 from tgx.tasks.settings import Partition, Settings, Split, check_runs, resolve
 from tgx.tasks.splitting import Splits, default_split
+from tgx.tasks.table_columns import columns_of
 
 PATIENT_STEPS, LEAST_PATIENCE = 200, 5  # the default with mini-batches, in steps and in epochs
 
@@ -61,8 +64,14 @@ class NodeJob:
         self.split = split or default_split(data)
         self.settings = resolve(model, self.name, self.split, given, precompute)
         self.y, self.class_names = inputs.labels_of(data), inputs.class_names_of(data)
+        advice = "; give a table of labels, or name their column with --label"
         if (count := len(self.y[self.y >= 0].unique())) < 2:
-            raise ValueError(f"training needs labels of at least 2 classes, but the graph has {count}")
+            raise ValueError(
+                f"training needs labels of at least 2 classes, but the graph has {count}"
+                + (advice if not count else "")
+            )
+        if data.edge_attr is not None and data.edge_attr.shape[1:] in ((), (1,)):
+            warnings.warn("edge_attr is unused; to weigh the edges, give it as edge_weight", stacklevel=3)
 
     def settle(self, held: dict[str, Any]) -> None:
         """Take each open choice from the job that a checkpoint holds, or else from the data."""
@@ -70,6 +79,8 @@ class NodeJob:
         settings |= {name: held[name] for name in settings if name in held} | self.given
         # A job that began unguarded against wild values, rounding and overlapping masks goes on so.
         self.guarded, self.source_degrees = held.get("guarded", True), held.get("source_degrees", False)
+        if self.guarded:
+            inputs.check_classes(self.y, self.class_names)
         self.splits = Splits(self.data, self.y, self.split, self.runs, self.seed, self.guarded)
         first = self.splits[0]
         settings["normalize"] = settings["normalize"] or default_normalization(self.data.x, self.y, first)
@@ -96,7 +107,7 @@ class NodeJob:
     def preprocessing(self) -> Preprocessing:
         x, settings = self.data.x, self.settings
         steps = Preprocessing(x.size(1), normalize=settings["normalize"], undirected=not settings["directed"])
-        steps.fit(x, self.guarded)
+        steps.fit(x, self.guarded, indicators(columns_of(self.data) or []))
         return steps
 
     def build(self, device: torch.device) -> NodeClassifier:
@@ -106,6 +117,7 @@ class NodeJob:
         options = {name: settings[name] for name in inspect.signature(cls).parameters if name in settings}
         model = cls(in_channels=self.data.x.size(1), out_channels=len(self.class_names), **options)
         model.class_names, model.preprocessing = self.class_names, deepcopy(self.preprocessing)
+        model.columns = columns_of(self.data)
         model.source_degrees = self.source_degrees
         return model.to(device)
 

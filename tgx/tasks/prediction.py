@@ -9,11 +9,13 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx._storage import StrPath
+from tgx.datasets.words import folded, some
 from tgx.models import MNN, load
 from tgx.models.classifier import NodeClassifier
 from tgx.tasks import inputs, outputs, scores
 from tgx.tasks.runtime import Device, choose_device
 from tgx.tasks.seen_nodes import find_seen
+from tgx.tasks.table_columns import as_trained, with_features
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,23 +47,18 @@ def predict(
 
     Args:
         model: A model, which is left as it is, or the path of its file.
-        data: A graph with ``x`` and ``edge_index``. Labels, if any, are matched to the model's by name
-            where the graph has ``class_names``, and otherwise by position.
+        data: A graph with ``x`` and ``edge_index``. The columns of a table are matched to the model's by
+            name. So are labels, where the graph has ``class_names``, and otherwise by position.
         device: By default CUDA, where present.
         predictions: Where to write a CSV of every node's predicted class.
         plot: Where to draw the learned response, or the kernels of a ``MoNet``.
     """
     device = choose_device(device)
     outputs.check_outputs([predictions, plot], [] if isinstance(model, NodeClassifier) else [model])
-    network = deepcopy(model) if isinstance(model, NodeClassifier) else load(model)
-    if not isinstance(network, NodeClassifier):
-        raise ValueError(
-            f"{model} holds an {type(network).__name__}, not a node classifier: use tgx operator predict"
-            if isinstance(network, MNN)
-            else f"{model} holds a ShapeMatcher, not a node classifier: use tgx match predict"
-        )
+    network = deepcopy(model) if isinstance(model, NodeClassifier) else load_classifier(model)
     outputs.check_plot(plot, type(network))
-    inputs.check_graph(data)
+    inputs.check_graph(data := with_features(data))
+    data = as_trained(network, data)
     with torch.no_grad():
         logits = network.eval().to(device).logits(*inputs.prepare(network, data)).cpu()
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
@@ -89,14 +86,31 @@ def predict(
     )
 
 
+def load_classifier(path: StrPath) -> NodeClassifier:
+    if not isinstance(network := load(path), NodeClassifier):
+        raise ValueError(
+            f"{path} holds an {type(network).__name__}, not a node classifier: use tgx operator predict"
+            if isinstance(network, MNN)
+            else f"{path} holds a ShapeMatcher, not a node classifier: use tgx match predict"
+        )
+    return network
+
+
 def _labels_as_numbered(network: NodeClassifier, data: Data, class_names: list[str]) -> Tensor:
     """The model's number for each node's class: -1 for none, and one past its last for an unknown class."""
     y = inputs.labels_of(data).clamp(min=-1)
     if "class_names" in data and network.class_names:
-        index = {name: label for label, name in enumerate(class_names)}
-        return torch.tensor(
-            [*(index.get(name, len(class_names)) for name in inputs.class_names_of(data)), -1]
-        )[y]
+        index = {form(name): label for form in (folded, str) for label, name in enumerate(class_names)}
+        names, other = inputs.class_names_of(data), len(class_names)
+        numbers = torch.tensor([*(index.get(name, index.get(folded(name), other)) for name in names), -1])[y]
+        if unknown := [names[label] for label in y[numbers == other].unique()]:
+            problem = f"{some(unknown)} among the model's classes {some(class_names)}"
+            if not ((numbers >= 0) & (numbers < other)).any():
+                raise ValueError(
+                    f"no label is known: there is no {problem}; rename the labels, or leave them out"
+                )
+            warnings.warn(f"there is no {problem}, so those nodes count as wrong", stacklevel=3)
+        return numbers
     if "class_names" not in data and y.max() >= len(class_names):
         raise ValueError(
             f"y holds {int(y.max())}, but the model numbers its {len(class_names)} classes from 0"

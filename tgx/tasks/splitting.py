@@ -53,7 +53,19 @@ def split_nodes(data: Data, y: Tensor, split: Any, run: int, seed: int, guarded:
     check_choice("split", split, Split)
     if split == "random":
         return _stratified(y.numpy(), np.random.default_rng([seed, run]))
-    masks = (split_masks if guarded else unchecked_masks)(copy(data).update({"y": y}), split, run, seed)
+    data = copy(data).update({"y": y})
+    if (
+        "val_mask" in data
+        and "train_mask" in data
+        and data.train_mask.shape == y.shape
+        and not data.val_mask.any()
+    ):
+        # A table whose split column has only "train" and "test" lends a fifth of the first to validation.
+        train = (data.train_mask.cpu().bool() & (y >= 0)).nonzero().flatten()
+        held = np.random.default_rng([seed, run]).permutation(train)[: -(-len(train) // 5)]
+        data.val_mask = torch.from_numpy(np.isin(np.arange(len(y)), held))
+        data.train_mask = data.train_mask.cpu().bool() & ~data.val_mask
+    masks = (split_masks if guarded else unchecked_masks)(data, split, run, seed)
     return [mask.nonzero().flatten() for mask in masks]
 
 
