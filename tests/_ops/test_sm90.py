@@ -12,18 +12,16 @@ import sys
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import product
-from pkgutil import iter_modules
 from tempfile import NamedTemporaryFile
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from tgx._ops import triton as kernel_package
-from tgx._ops.block_rows import packed_rows
+from tgx._ops.blocks.plan import packed_rows
 from tgx._ops.csr import Csr
-from tgx._ops.edge_weights import Gradients, Kernels
-from tgx._ops.patches import Neighbours
+from tgx._ops.patches.edge_weights import Gradients, Kernels
+from tgx._ops.patches.row_blocks import Neighbours
 
 pytestmark = pytest.mark.skipif(find_spec("triton") is None, reason="Triton is not installed")
 
@@ -31,7 +29,7 @@ DTYPES, INDEX_DTYPES = (torch.float32, torch.float64), (torch.int32, torch.int64
 
 
 def run_steps(width, dtype, index, degrees=(1000, 1), k=0, every_step=True):
-    from tgx._ops.triton.steps import TritonSteps
+    from tgx._ops.sparse.gpu import TritonSteps
 
     rowptr, entries = torch.tensor([0, *degrees]).cumsum(0).to(index), sum(degrees)
     matrix = Csr(rowptr, torch.zeros(entries, dtype=index), torch.ones(entries, dtype=dtype))
@@ -46,7 +44,7 @@ def run_steps(width, dtype, index, degrees=(1000, 1), k=0, every_step=True):
 
 def launch_steps():
     """Every step in every pair of types, and every tile of every kernel: ``ascend`` contains the others."""
-    from tgx._ops.triton.steps import choose_tile
+    from tgx._ops.sparse.gpu import choose_tile
 
     for dtype, index in product(DTYPES, INDEX_DTYPES):
         run_steps(128, dtype, index)
@@ -63,7 +61,7 @@ def launch_steps_at_other_sizes():
 
 def run_patches(count, width, dtype, index, dims=2, degrees=(1000, 1), grad_u=True):
     """With no ``dims``, explicit weights."""
-    from tgx._ops.triton.patches import triton_blocks
+    from tgx._ops.patches.gpu import triton_blocks
 
     rowptr, entries = torch.tensor([0, *degrees]).cumsum(0).to(index), torch.zeros(sum(degrees), dtype=index)
     u, x = torch.ones(len(entries), dims or count, dtype=dtype), torch.ones(1, width, dtype=dtype)
@@ -89,7 +87,7 @@ def launch_patches_at_other_sizes():
 
 
 def run_blocks(channels, batch, dtype, degrees=(1000, 1)):
-    from tgx._ops.triton import blocks
+    from tgx._ops.blocks import gpu as blocks
 
     target = torch.repeat_interleave(torch.tensor(degrees))
     rows = packed_rows(torch.stack([target, target]), torch.arange(len(target)))
@@ -176,8 +174,8 @@ def label(variant):
 def test_every_public_kernel_compiles(variants):
     from triton.runtime import KernelInterface
 
-    modules = iter_modules(kernel_package.__path__, f"{kernel_package.__name__}.")
-    members = [member for module in modules for member in vars(import_module(module.name)).items()]
+    modules = [import_module(f"tgx._ops.{family}.gpu_kernels") for family in ("sparse", "patches", "blocks")]
+    members = [member for module in modules for member in vars(module).items()]
     kernels = {name for name, value in members if isinstance(value, KernelInterface) and name[0] != "_"}
     assert {variant["name"] for variant in variants} == kernels
     assert all(".target sm_90" in variant["ptx"] for variant in variants)

@@ -9,8 +9,8 @@ import torch.distributed as dist
 
 from tests.oracles import assert_near, cycle, dense_laplacian, dense_terms, random_graph
 from tests.ranks import on_ranks
-from tgx._ops import steps_cpu
 from tgx._ops.dispatch import force_path
+from tgx._ops.sparse import steps_cpu
 from tgx.distributed import PartitionedLaplacian
 from tgx.filters import Bernstein, Chebyshev, Jacobi
 from tgx.graph import Laplacian

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tgx._ops.features import SparseFeatures, dropout, linear
+from tgx._ops.sparse.features import SparseFeatures, dropout, linear
 
 
 @pytest.mark.parametrize("density", [0, 0.3])

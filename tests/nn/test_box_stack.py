@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from tests.box_oracles import with_biases
-from tgx._ops import block_chunks, block_stack
+from tgx._ops.blocks import block_chunks, block_stack
 from tgx._ops.dispatch import force_path
 from tgx.graph import periodic_grid
 from tgx.models import MNN

@@ -10,7 +10,10 @@ from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.utils import coalesce
 
 from tests.oracles import FORMS, P3, assert_near, assert_same_with_gradients, in_form, leaf, random_graph
-from tgx._ops import dense, patch_conv, patch_passes, patches_cpu
+from tgx._ops import dense
+from tgx._ops.patches import operator as patch_conv
+from tgx._ops.patches import patches_cpu
+from tgx._ops.patches import routes as patch_passes
 from tgx.nn import GMMConv
 
 NODES = 12

@@ -53,7 +53,7 @@ def test_every_degree_up_to_200():
 
 @pytest.mark.parametrize("form", [*FORMS, "Laplacian"])
 def test_every_input_form_runs_the_fused_path(device, form, monkeypatch):
-    monkeypatch.delattr("tgx.nn.spectral.SpectralLayer._terms")
+    monkeypatch.delattr("tgx._ops.series.reference.chebyshev_terms")
     check_against_eigendecomposition(Bernstein(10), device, form)
 
 

@@ -8,7 +8,12 @@ def pickled_filter(attributes: dict[str, Any]) -> None:
     attributes.setdefault("source_degrees", True)
 
 
-def filter_metadata(metadata: dict[str, Any]) -> None:
+def pickled_layer(attributes: dict[str, Any]) -> None:
+    if "_cache" in attributes:
+        pickled_filter(attributes)
+
+
+def layer_metadata(metadata: dict[str, Any]) -> None:
     if metadata.get("version") == 1:
         metadata["source_degrees"] = True
 

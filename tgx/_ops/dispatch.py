@@ -8,6 +8,8 @@ from warnings import warn
 
 import torch
 
+from tgx._internals import is_transforming
+
 Path = Literal["reference", "cpu", "triton"]
 
 _HAS_TRITON = find_spec("triton") is not None
@@ -31,7 +33,7 @@ def needs_plain_torch() -> bool:
     """Whether ``torch.func`` or forward-mode AD is at work. Custom ops would give them zero tangents."""
     if torch.compiler.is_compiling():
         return False
-    if active := torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+    if active := is_transforming():
         warn(
             "under torch.func and forward-mode AD, tgx runs plain torch instead of its kernels", stacklevel=1
         )

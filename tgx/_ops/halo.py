@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tgx._ops.csr import Csr
-from tgx._ops.steps import Steps
+from tgx._ops.sparse.steps import Steps
 
 
 class Exchange(NamedTuple):

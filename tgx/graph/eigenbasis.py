@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
-from tgx._ops.features import to_dense
+from tgx._ops.sparse.features import to_dense
 from tgx.graph.coarsening import _checked_batch
 from tgx.graph.edges import check_indices, check_length, check_positive, count_nodes, edge_list
 from tgx.graph.entries import check_normalization

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from torch import Tensor
-from torch.utils._pytree import SequenceKey, register_pytree_node
 
+from tgx._internals import SequenceKey, register_pytree_node
 from tgx._ops.chebyshev import Operator
 from tgx._ops.csr import Csr
 from tgx.graph.eigenbasis import Eigenbasis

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tgx._ops.csr import index_dtype, sort_rows
-from tgx._ops.rounding import probe
+from tgx._ops.series.rounding import probe
 from tgx.graph.edges import check_indices, check_positive
 
 SYMMETRY_TOLERANCE = 1e-6  # weights computed once in each direction may differ by float32 rounding

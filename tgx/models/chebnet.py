@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from tgx._ops.features import Features, SparseFeatures, dropout
+from tgx._ops.sparse.features import Features, SparseFeatures, dropout
 from tgx.graph import Laplacian
 from tgx.models.classifier import NodeClassifier
 from tgx.nn import ChebConv

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from tgx._migrations.nodes import pickled_classifier
-from tgx._ops.features import Features
+from tgx._ops.sparse.features import Features
 from tgx.graph import Laplacian
 from tgx.models.columns import Column, check_columns
 from tgx.models.preprocessing import Preprocessing
-from tgx.nn.channel_filter import ChannelFilter
-from tgx.nn.fused import check_features
+from tgx.nn import FavardFilter, PolyFilter
+from tgx.nn._parts.inputs import check_features
 
 HASHES = 5  # for each node in `seen_nodes`
 
@@ -55,12 +55,14 @@ class NodeClassifier(torch.nn.Module):
     @property
     def source_degrees(self) -> bool:
         """Whether the filters normalise a directed graph by its out-degrees alone, as PyG does."""
-        return any(layer.source_degrees for layer in self.modules() if isinstance(layer, ChannelFilter))
+        return any(
+            layer.source_degrees for layer in self.modules() if isinstance(layer, PolyFilter | FavardFilter)
+        )
 
     @source_degrees.setter
     def source_degrees(self, value: bool) -> None:
         for layer in self.modules():
-            if isinstance(layer, ChannelFilter):
+            if isinstance(layer, PolyFilter | FavardFilter):
                 layer.source_degrees = value
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:

@@ -1,7 +1,7 @@
 from torch import Tensor
 from torch.nn import Linear
 
-from tgx._ops.features import Features, SparseFeatures, dropout
+from tgx._ops.sparse.features import Features, SparseFeatures, dropout
 from tgx.filters import Bernstein, ChebyshevNodes, Jacobi, pagerank
 from tgx.graph import Laplacian
 from tgx.models.classifier import NodeClassifier

@@ -1,10 +1,10 @@
 from torch import Tensor
 
-from tgx._ops.features import Features, dropout
+from tgx._checks import check_sizes
+from tgx._ops.sparse.features import Features, dropout
 from tgx.graph import Laplacian
 from tgx.models.filtered_mlp import FilteredMLP
 from tgx.nn import FavardFilter
-from tgx.nn.fused import check_positive_sizes
 
 
 class FavardGNN(FilteredMLP):
@@ -29,7 +29,7 @@ class FavardGNN(FilteredMLP):
         dropout: float = 0.5,
         filter_dropout: float = 0.5,
     ) -> None:
-        check_positive_sizes(hidden_channels=hidden_channels)
+        check_sizes(hidden_channels=hidden_channels)
         super().__init__(
             FavardFilter(K, hidden_channels),
             in_channels=in_channels,

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Linear
 
-from tgx._ops.features import Features, dropout, linear
+from tgx._ops.sparse.features import Features, dropout, linear
 from tgx.graph import Laplacian
 from tgx.models.classifier import NodeClassifier
 from tgx.nn import FavardFilter, PolyFilter

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, Parameter
 
-from tgx._ops.features import Features, dropout, linear
+from tgx._ops.sparse.features import Features, dropout, linear
 from tgx.filters import Jacobi
 from tgx.graph import Laplacian
 from tgx.models.classifier import NodeClassifier

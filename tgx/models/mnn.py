@@ -6,14 +6,14 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor
 
+from tgx._checks import check_sizes
 from tgx._migrations.fields import complete_means, complete_pickle
 from tgx.graph import BoxTree, cluster_tree, periodic_grid
 from tgx.models.h_matrix import compress
 from tgx.nn import BoxConv, BoxPool, BoxUnpool
+from tgx.nn._parts.box_stack import apply_stack
 from tgx.nn.box_layer import check_tree
-from tgx.nn.box_stack import apply_stack
 from tgx.nn.folding import Folding
-from tgx.nn.fused import check_positive_sizes
 
 ACTIVATIONS = {
     "relu": torch.nn.ReLU,
@@ -76,7 +76,7 @@ class MNN(torch.nn.Module):
     ) -> None:
         super().__init__()
         sizes = {"rank": rank, "depth": depth, "in_channels": in_channels, "out_channels": out_channels}
-        check_positive_sizes(**sizes)
+        check_sizes(**sizes)
         if depth > MAX_DEPTH:
             raise ValueError(f"depth {depth} is past the limit of {MAX_DEPTH}")
         if sharing not in (None, "conv", "local", "mixed"):

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn import Linear
 
-from tgx._ops.features import Features, SparseFeatures, dropout
+from tgx._checks import check_sizes
+from tgx._ops.sparse.features import Features, SparseFeatures, dropout
 from tgx.graph import Laplacian
 from tgx.graph.edges import check_indices, check_length, edge_list
 from tgx.models.classifier import NodeClassifier
 from tgx.nn import GMMConv
-from tgx.nn.fused import check_positive_sizes
 from tgx.transforms.degree_coordinates import degree_coordinates
 
 
@@ -49,7 +49,7 @@ class MoNet(NodeClassifier):
             dim=dim,
             dropout=dropout,
         )
-        check_positive_sizes(dim=dim)
+        check_sizes(dim=dim)
         self.dropout = dropout
         self.embed1, self.embed2 = Linear(2, dim), Linear(2, dim)
         self.conv1, self.conv2 = (

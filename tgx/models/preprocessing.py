@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.utils import coalesce, to_undirected
 
 from tgx._migrations.nodes import pickled_preprocessing, scaling_state
-from tgx._ops.features import Features, SparseFeatures, to_dense
+from tgx._ops.sparse.features import Features, SparseFeatures, to_dense
 from tgx.graph import Laplacian
 from tgx.graph.edges import check_indices, check_length, check_positive, edge_list
 from tgx.models.wild_values import bounds

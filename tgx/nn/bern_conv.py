@@ -5,11 +5,10 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
-from torch_geometric.typing import SparseTensor
 
 from tgx.filters import Bernstein
-from tgx.graph import Laplacian
-from tgx.nn.fused import apply_linear, is_plain, prepare_linear
+from tgx.nn._parts.linear import apply_linear, is_plain, prepare_linear
+from tgx.nn._parts.polynomial import Graph, node_features
 from tgx.nn.poly_filter import PolyFilter
 
 
@@ -58,10 +57,8 @@ class BernConv(PolyFilter):
         self.lin.reset_parameters()
         zeros(self.bias)
 
-    def forward(
-        self, x: Tensor, edge_index: Tensor | SparseTensor | Laplacian, edge_weight: Tensor | None = None
-    ) -> Tensor:
-        x = self._features(x)
+    def forward(self, x: Tensor, edge_index: Graph, edge_weight: Tensor | None = None) -> Tensor:
+        x = node_features(x)
         prepare_linear(self.lin, x)
         # The two maps commute, so filter the narrower side.
         if x.size(-1) < self.out_channels and is_plain(self.lin):

@@ -9,12 +9,14 @@ from torch import Tensor
 from torch_geometric.data import Batch
 from torch_geometric.nn.inits import reset
 
-from tgx._ops.block_product import block_product
-from tgx._ops.block_rows import BlockRows, packed_rows, sliding_rows
+from tgx._checks import check_sizes
+from tgx._ops.blocks import reference
+from tgx._ops.blocks.operator import block_product
+from tgx._ops.blocks.plan import BlockRows, packed_rows, sliding_rows
 from tgx._ops.dispatch import choose_path, needs_plain_torch
 from tgx.graph.box_tree import BoxTree
-from tgx.nn.fused import check_not_pair, check_positive_sizes
-from tgx.nn.lazy import LAZY, LazyLayer
+from tgx.nn._parts.inputs import check_not_pair
+from tgx.nn._parts.layer import LAZY, Layer
 
 _PLAN_BUFFERS = [[f"{side}_{name}" for name in BlockRows._fields] for side in ("rows", "transpose")]
 
@@ -74,7 +76,7 @@ def keep_indices(module: torch.nn.Module, name: str, value: Tensor) -> None:
     module.register_buffer(name, value.to(torch.get_default_device(), copy=True), persistent=False)
 
 
-class BoxLayer(LazyLayer):
+class BoxLayer(Layer):
     """y_i = Σ_{j → i} W_kind(j → i) x_j + b_i. ``weight`` is ``[kinds, out_channels, in_channels]``.
 
     With no ``out_channels``, the output is as wide as the input.
@@ -92,7 +94,7 @@ class BoxLayer(LazyLayer):
         super().__init__(aggr="add", node_dim=-2)
         check_in_channels(in_channels)
         if out_channels is not None:
-            check_positive_sizes(out_channels=out_channels)
+            check_sizes(out_channels=out_channels)
         self.in_channels, self.out_channels = in_channels, out_channels or in_channels
         self.slides, self.fans_out = links.slides, links.fans_out
         self.num_sources, self.num_targets = links.transpose.num_targets, links.rows.num_targets
@@ -140,9 +142,11 @@ class BoxLayer(LazyLayer):
             check_nodes(x, self.num_sources, LAZY)
             self._materialize(x.size(-1))
         check_nodes(x, self.num_sources, self.weight.size(2))
-        if self._needs_messages(x):
+        if self._needs_edges(BoxLayer):
             self._check_mask()
             y = self.propagate(self.edge_index, x=(x, None), size=(self.num_sources, self.num_targets))
+        elif needs_plain_torch() or choose_path(x.device) == "reference":
+            y = reference.block_product(self.edge_index, self.kind, x, self.weight, self.num_targets)
         elif x.dim() == 3:
             y = block_product(*self._plans(), x, self.weight)
         else:
@@ -159,19 +163,16 @@ class BoxLayer(LazyLayer):
         return torch.einsum("eoi,...ei->...eo", self.weight[self.kind].to(x_j.dtype), x_j).to(x_j.dtype)
 
     def _check_mask(self) -> None:
-        if self._masks_others(self.edge_index):
+        if (mask := self._foreign_mask(self.edge_index)) is not None:
             raise ValueError(
-                f"the edge mask has {len(self._edge_mask)} entries for other edges than the "
+                f"the edge mask has {len(mask)} entries for other edges than the "
                 f"{self.edge_index.size(1)} that {self} takes from its tree. Explain layer.edge_index or, "
                 "to mask edges in other layers, set this one's explain to False"
             )
 
-    def _needs_messages(self, x: Tensor) -> bool:
-        return self._needs_edges(BoxLayer) or needs_plain_torch() or choose_path(x.device) == "reference"
-
     def _plans(self) -> tuple[BlockRows, BlockRows]:
         """The edges as the kernels take them, and their transpose."""
-        rows, transpose = (BlockRows(*(self._buffers[name] for name in names)) for names in _PLAN_BUFFERS)
+        rows, transpose = (BlockRows(*(getattr(self, name) for name in names)) for names in _PLAN_BUFFERS)
         return rows, transpose
 
     def __repr__(self) -> str:

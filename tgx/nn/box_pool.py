@@ -2,10 +2,10 @@ import torch
 from torch import Tensor
 
 from tgx.graph.box_tree import BoxTree
+from tgx.nn._parts.layer import LAZY
+from tgx.nn._parts.transfers import transfers
 from tgx.nn.box_layer import BoxLayer, check_in_channels, check_nodes, check_tree, level_steps
 from tgx.nn.folding import Folding
-from tgx.nn.lazy import LAZY
-from tgx.nn.transfers import transfers
 
 
 class BoxPool(BoxLayer):

@@ -1,11 +1,11 @@
 import torch
 from torch import Tensor
 
+from tgx._checks import check_sizes
 from tgx.graph.box_tree import BoxTree
+from tgx.nn._parts.transfers import transfers
 from tgx.nn.box_layer import BoxLayer, check_nodes, check_tree, level_steps
 from tgx.nn.folding import Folding
-from tgx.nn.fused import check_positive_sizes
-from tgx.nn.transfers import transfers
 
 
 class BoxUnpool(BoxLayer):
@@ -40,7 +40,7 @@ class BoxUnpool(BoxLayer):
         nested: bool = False,
         bias: bool = True,
     ) -> None:
-        check_positive_sizes(out_channels=out_channels)
+        check_sizes(out_channels=out_channels)
         tree, shared = check_tree(tree, shared)
         with torch.device("cpu"):
             to_points, *downwards = (transfer.down(shared) for transfer in transfers(tree, nested))

@@ -5,19 +5,28 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
-from torch_geometric.typing import SparseTensor
 
-from tgx._ops.features import matmul, to_dense
-from tgx._ops.rounding import compute_dtype
+from tgx._ops.series.reference import chebyshev_terms
+from tgx._ops.series.rounding import compute_dtype
+from tgx._ops.sparse.features import matmul, to_dense
 from tgx.filters.basis import MAX_DEGREE
 from tgx.graph import Laplacian
 from tgx.graph.entries import check_normalization
 from tgx.graph.terms import TERMS_OF
-from tgx.nn.fused import is_plain, prepare_linear
-from tgx.nn.spectral import SpectralLayer
+from tgx.nn._parts.linear import is_plain, prepare_linear
+from tgx.nn._parts.polynomial import (
+    Graph,
+    PolynomialLayer,
+    apply_series,
+    check_sum,
+    check_terms,
+    is_prepared,
+    node_features,
+    product_with,
+)
 
 
-class ChebConv(SpectralLayer):
+class ChebConv(PolynomialLayer):
     """The Chebyshev convolution (Defferrard, Bresson and Vandergheynst, 2016).
 
     y = Σ_{k<K} T_k(2L / λ_max - I) x W_k + b. The signature and ``state_dict`` are PyG's.
@@ -70,15 +79,14 @@ class ChebConv(SpectralLayer):
     def forward(
         self,
         x: Tensor,
-        edge_index: Tensor | SparseTensor | Laplacian,
+        edge_index: Graph,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
         lambda_max: Tensor | float | None = None,
     ) -> Tensor:
-        x = self._features(x)
-        if self._is_prepared(edge_index):
+        x = node_features(x)
+        if is_prepared(edge_index, self, x, edge_weight=edge_weight, lambda_max=lambda_max):
             laplacian = edge_index
-            self._check_prepared(laplacian, x, edge_weight=edge_weight, lambda_max=lambda_max)
             if laplacian._lacks_batch and batch is not None and (batch != batch[:1]).any():
                 raise ValueError(
                     "the Laplacian has one bound for all these graphs: give batch to Laplacian(...)"
@@ -95,7 +103,9 @@ class ChebConv(SpectralLayer):
             prepare_linear(lin, x)
         if all(is_plain(lin) for lin in self.lins):
             weights = torch.stack([lin.weight.T for lin in self.lins])
-            y = (self._series if x.layout == torch.strided else self._sparse_series)(x, weights, laplacian)
+            y = (apply_series if x.layout == torch.strided else ChebConv._sparse_series)(
+                self, x, weights, laplacian
+            )
         else:
             y = self._call_each_linear(to_dense(x), laplacian)
         return (y if self.bias is None else y + self.bias).to(x.dtype)
@@ -113,7 +123,7 @@ class ChebConv(SpectralLayer):
                 f"make them with ChebyshevTerms(..., normalization={self.normalization!r}). If you did, and "
                 "read them from a file, pass that normalization to from_terms"
             )
-        terms = self._check_terms(terms, len(self.lins))
+        terms = check_terms(self, terms, len(self.lins))
         for lin in self.lins:
             prepare_linear(lin, terms)
         y = torch.stack([lin(terms[:, k]) for k, lin in enumerate(self.lins)]).sum(0)
@@ -122,8 +132,9 @@ class ChebConv(SpectralLayer):
     def _call_each_linear(self, x: Tensor, laplacian: Laplacian) -> Tensor:
         """PyG's order of work, for linear maps that must be called and not just read."""
         ones = torch.ones(len(self.lins), 1, device=x.device)
-        terms = self._terms(x.to(compute_dtype(x, ones)), len(self.lins), laplacian)
-        self._check_rounding(x, ones, terms[-1], laplacian)
+        dtype = compute_dtype(x, ones)
+        terms = chebyshev_terms(product_with(self, laplacian, dtype), x.to(dtype), len(self.lins))
+        check_sum(self, x, ones, terms[-1], laplacian)
         return torch.stack([lin(term.to(x.dtype)) for lin, term in zip(self.lins, terms, strict=True)]).sum(0)
 
     def _sparse_series(self, x: Tensor, weights: Tensor, laplacian: Laplacian) -> Tensor:
@@ -131,11 +142,11 @@ class ChebConv(SpectralLayer):
         dtype = compute_dtype(x, weights)
         with torch.autocast(x.device.type, enabled=False):
             projected = matmul(x.to(dtype), weights.to(dtype).transpose(0, 1).flatten(1))
-        terms, product = projected.split(self.out_channels, dim=1), self._product(laplacian, dtype)
+        terms, product = projected.split(self.out_channels, dim=1), product_with(self, laplacian, dtype)
         cur, prev = terms[-1], torch.zeros_like(terms[-1])
         for k in reversed(range(len(terms) - 1)):
             cur, prev = torch.add(terms[k] - prev, product(cur), alpha=2 if k else 1), cur
-        self._check_rounding(x, weights, cur, laplacian)
+        check_sum(self, x, weights, cur, laplacian)
         return cur.clone()  # with one term it is a view that autograd would not let the caller change
 
     def __repr__(self) -> str:

@@ -7,13 +7,23 @@ from torch.nn import Parameter
 
 from tgx._ops.dispatch import needs_plain_torch
 from tgx.filters import Chebyshev
-from tgx.nn.channel_filter import ChannelFilter
+from tgx.graph.cache import LaplacianCache
+from tgx.nn._parts.polynomial import (
+    Graph,
+    PolynomialLayer,
+    apply_series,
+    check_channels,
+    filter_laplacian,
+    filter_terms,
+    fit_channels,
+    node_features,
+)
 
 SMALLEST_SCALE = 0.01
 MAX_COEFFICIENT = 1e30  # float32 ends at 3e38
 
 
-class FavardFilter(ChannelFilter):
+class FavardFilter(PolynomialLayer):
     """A filter that learns its basis too (Guo and Wei, 2023): y = Σ_k θ_k p_k(I - L) x, with
 
         p_0 = 1 / b_0,    b_k p_k(a) = (a - g_(k-1)) p_(k-1)(a) - b_(k-1) p_(k-2)(a).
@@ -35,11 +45,31 @@ class FavardFilter(ChannelFilter):
 
     shift: Parameter
     scale: Parameter
+    theta: Parameter
+    _width_at, _stored_settings = ("theta", 1), ("source_degrees",)
 
     def __init__(self, K: int, channels: int | None = None, cached: bool = False, **kwargs: Any) -> None:
-        super().__init__(channels, cached, **kwargs)
+        super().__init__(**kwargs)
+        self.channels, self.cached, self._cache = check_channels(channels), cached, LaplacianCache()
+        self.source_degrees = False
         self.K = Chebyshev(K).K
         self._create_parameters(channels)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._cache = LaplacianCache()
+
+    def forward(self, x: Tensor, edge_index: Graph, edge_weight: Tensor | None = None) -> Tensor:
+        x = fit_channels(self, node_features(x))
+        laplacian = filter_laplacian(self, x, edge_index, edge_weight)
+        return apply_series(self, x, self._chebyshev().to(x.device), laplacian)
+
+    def from_terms(self, terms: Tensor) -> Tensor:
+        """The output at some nodes, from their rows ``[nodes, terms, channels]`` of ``ChebyshevTerms``."""
+        return filter_terms(self, terms, self.K + 1)
+
+    def _record_width(self, width: int) -> None:
+        self.channels = width
 
     def _shapes(self, width: int | None) -> dict[str, tuple[int, ...]]:
         each = () if width is None else (width,)

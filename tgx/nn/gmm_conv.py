@@ -8,10 +8,10 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import glorot, zeros
 from torch_geometric.typing import SparseTensor
 
-from tgx._ops.edge_weights import Kernels
-from tgx.nn.fused import check_positive_sizes
-from tgx.nn.lazy import LAZY
-from tgx.nn.patch import Pair, PatchLayer, Size
+from tgx._checks import check_sizes
+from tgx._ops.patches.edge_weights import Kernels
+from tgx.nn._parts.layer import LAZY
+from tgx.nn._parts.patches import Pair, PatchLayer, Size
 
 MAX_DIM = 10_000
 VARIANCE_FLOOR = 1e-15  # PyG's
@@ -63,7 +63,7 @@ class GMMConv(PatchLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(aggr=aggr, **kwargs)
-        check_positive_sizes(out_channels=out_channels, dim=dim, kernel_size=kernel_size)
+        check_sizes(out_channels=out_channels, dim=dim, kernel_size=kernel_size)
         if dim > MAX_DIM:
             raise ValueError(f"dim must be at most {MAX_DIM}, got {dim}")
         self.in_channels = in_channels

@@ -6,10 +6,10 @@ from torch import Tensor
 from torch_geometric.nn.inits import glorot, reset, zeros
 from torch_geometric.typing import SparseTensor
 
-from tgx._ops.edge_weights import Kernels
-from tgx.nn.fused import check_positive_sizes
-from tgx.nn.lazy import LAZY
-from tgx.nn.patch import Pair, PatchLayer, Size
+from tgx._checks import check_sizes
+from tgx._ops.patches.edge_weights import Kernels
+from tgx.nn._parts.layer import LAZY
+from tgx.nn._parts.patches import Pair, PatchLayer, Size
 
 
 class PatchConv(PatchLayer):
@@ -49,7 +49,7 @@ class PatchConv(PatchLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(aggr=aggr, **kwargs)
-        check_positive_sizes(out_channels=out_channels, kernel_size=kernel_size)
+        check_sizes(out_channels=out_channels, kernel_size=kernel_size)
         self.in_channels = in_channels
         self.out_channels = out_channels
         self.weights = weights

@@ -3,17 +3,27 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.parameter import is_lazy
+from torch.nn.parameter import Parameter, is_lazy
 
 from tgx.filters.basis import Basis
-from tgx.nn.channel_filter import ChannelFilter
-from tgx.nn.constraints import CONSTRAINTS
-from tgx.nn.lazy import LAZY
+from tgx.graph.cache import LaplacianCache
+from tgx.nn._parts.constraints import CONSTRAINTS
+from tgx.nn._parts.layer import LAZY
+from tgx.nn._parts.polynomial import (
+    Graph,
+    PolynomialLayer,
+    apply_series,
+    check_channels,
+    filter_laplacian,
+    filter_terms,
+    fit_channels,
+    node_features,
+)
 
 MAX_ROUNDING = 1e-5  # of the response
 
 
-class PolyFilter(ChannelFilter):
+class PolyFilter(PolynomialLayer):
     """A learned polynomial of the normalised Laplacian: y = Σ_k θ_k p_k(L) x, in K sparse products.
 
     A bipartite graph has no Laplacian, so ``to_hetero`` takes relations within one node type only. A
@@ -40,6 +50,9 @@ class PolyFilter(ChannelFilter):
     [[0.5], [0.5]]
     """
 
+    theta: Parameter
+    _width_at, _stored_settings = ("theta", 1), ("source_degrees",)
+
     def __init__(
         self,
         basis: Basis,
@@ -49,7 +62,9 @@ class PolyFilter(ChannelFilter):
         cached: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(channels, cached, **kwargs)
+        super().__init__(**kwargs)
+        self.channels, self.cached, self._cache = check_channels(channels), cached, LaplacianCache()
+        self.source_degrees = False
         if not isinstance(basis, Basis):
             raise TypeError(f"basis must come from tgx.filters, such as Bernstein(10), got {basis!r}")
         if constraint not in CONSTRAINTS:
@@ -60,6 +75,22 @@ class PolyFilter(ChannelFilter):
         # Not a buffer, which `.half()` would round, and weight averaging and DDP would overwrite.
         self._to_chebyshev = basis.to_chebyshev()
         self._create_parameters(channels)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._cache = LaplacianCache()
+
+    def forward(self, x: Tensor, edge_index: Graph, edge_weight: Tensor | None = None) -> Tensor:
+        x = fit_channels(self, node_features(x))
+        laplacian = filter_laplacian(self, x, edge_index, edge_weight)
+        return apply_series(self, x, self._chebyshev().to(x.device), laplacian)
+
+    def from_terms(self, terms: Tensor) -> Tensor:
+        """The output at some nodes, from their rows ``[nodes, terms, channels]`` of ``ChebyshevTerms``."""
+        return filter_terms(self, terms, self.basis.K + 1)
+
+    def _record_width(self, width: int) -> None:
+        self.channels = width
 
     def _shapes(self, width: int | None) -> dict[str, tuple[int, ...]]:
         return {"theta": (self.basis.K + 1,) if width is None else (self.basis.K + 1, width)}

@@ -1,9 +1,9 @@
 import torch
 from torch import Tensor
 
-from tgx._ops.features import to_dense
+from tgx._ops.sparse.features import to_dense
 from tgx.graph import Coarsening
-from tgx.nn.fused import check_features
+from tgx.nn._parts.inputs import check_features
 
 
 def cluster_pool(x: Tensor, coarsening: Coarsening, reduce: str = "max") -> Tensor:

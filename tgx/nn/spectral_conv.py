@@ -3,8 +3,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tgx._checks import check_count
 from tgx.graph import Eigenbasis
-from tgx.nn.modal import ModalLayer, check_count
+from tgx.nn._parts.modal import ModalLayer
 
 
 class SpectralConv(ModalLayer):
@@ -30,7 +31,7 @@ class SpectralConv(ModalLayer):
     """
 
     def __init__(self, in_channels: int, out_channels: int, k: int, bias: bool = True, **kwargs: Any) -> None:
-        check_count(k, "k", 1)
+        check_count("k", k)
         super().__init__(in_channels, out_channels, k, bias, **kwargs)
         self.k: int = k
 

@@ -4,8 +4,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tgx._checks import check_count
 from tgx.graph import Eigenbasis
-from tgx.nn.modal import ModalLayer, check_count
+from tgx.nn._parts.modal import ModalLayer
 
 
 class SplineSpectralConv(ModalLayer):
@@ -41,7 +42,7 @@ class SplineSpectralConv(ModalLayer):
         bias: bool = True,
         **kwargs: Any,
     ) -> None:
-        check_count(num_splines, "num_splines", 4)
+        check_count("num_splines", num_splines, 4)
         if lambda_max is not None and not 0 < lambda_max < math.inf:
             raise ValueError(f"lambda_max must be finite and positive, got {lambda_max}")
         super().__init__(in_channels, out_channels, num_splines, bias, **kwargs)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from tgx._ops.csr import Csr
-from tgx._ops.series import terms
+from tgx._ops.series.recurrence import terms
 from tgx.graph import Laplacian
 
 MOMENTS = 160  # blurs an eigenvalue by about π / MOMENTS

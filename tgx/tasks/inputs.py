@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx._ops.features import Features
+from tgx._ops.sparse.features import Features
 from tgx.graph.edges import graph_of
 from tgx.models.classifier import NodeClassifier
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from tgx._ops.block_rows import rank_within
+from tgx._ops.blocks.plan import rank_within
 from tgx.nn.box_layer import BoxLayer
 from tgx.nn.gmm_conv import GMMConv
 

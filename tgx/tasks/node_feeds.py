@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx._ops.features import SparseFeatures
+from tgx._ops.sparse.features import SparseFeatures
 from tgx._storage import StrPath
 from tgx.distributed import PartitionedLaplacian, partition
 from tgx.distributed.ranks import Ranks

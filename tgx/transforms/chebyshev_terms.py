@@ -11,10 +11,10 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from tgx._migrations.layers import pickled_filter
-from tgx._ops import series
 from tgx._ops.chebyshev import Operator
-from tgx._ops.features import to_dense
-from tgx._ops.rounding import check_rounding, compute_dtype
+from tgx._ops.series import recurrence
+from tgx._ops.series.rounding import check_rounding, compute_dtype
+from tgx._ops.sparse.features import to_dense
 from tgx._storage import StrPath, drafted
 from tgx.filters import Chebyshev
 from tgx.graph import Laplacian
@@ -116,7 +116,7 @@ def _fill(terms: Tensor, x: Tensor, operator: Operator) -> Tensor:
         ones = torch.ones(terms.size(1), 1, device=x.device)
         x = x.to(compute_dtype(x.to(terms.dtype), ones)).contiguous()
         matrix = operator.matrix.cast(x.dtype)
-        for k, term in enumerate(series.terms(matrix, x.unsqueeze(1), len(ones))):
+        for k, term in enumerate(recurrence.terms(matrix, x.unsqueeze(1), len(ones))):
             terms[:, k] = term[:, 0]
         if not operator.bounded:
             check_rounding(matrix.cast(terms.dtype), x, ones, term)  # as stored, not as computed

@@ -1,0 +1,1 @@
+"""Products with a block-sparse matrix, which run the box layers."""

@@ -1,0 +1,1 @@
+"""The patch operator, which runs ``GMMConv`` and ``PatchConv``."""

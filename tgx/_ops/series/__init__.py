@@ -1,0 +1,1 @@
+"""The Chebyshev series, which runs every polynomial filter."""

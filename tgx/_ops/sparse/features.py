@@ -1,0 +1,104 @@
+"""The first steps of a network, dropout and a linear map, on features that may be sparse."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tgx._ops.csr import Csr, index_dtype, sort_rows
+from tgx._ops.dispatch import needs_plain_torch
+from tgx._ops.sparse.paths import make_steps
+
+
+@dataclass
+class Pattern:
+    """Where a matrix has its non-zeros. Dropout leaves it alone, so it is transposed once."""
+
+    rowptr: Tensor
+    col: Tensor
+    shape: torch.Size
+
+    @cached_property
+    def transposed(self) -> tuple["Pattern", Tensor]:
+        """The transpose, and the order of its values."""
+        rowptr, order = sort_rows(self.col, self.shape[1], self.col.dtype)
+        rows = torch.repeat_interleave(self.rowptr.diff(), output_size=self.col.size(0))
+        return Pattern(rowptr, rows.to(self.col.dtype)[order], self.shape[::-1]), order
+
+
+@dataclass
+class SparseFeatures:
+    """A constant sparse matrix ``[nodes, channels]``."""
+
+    pattern: Pattern
+    value: Tensor
+
+    @classmethod
+    def from_tensor(cls, x: Tensor) -> "SparseFeatures":
+        x = x.to_sparse_csr()
+        dtype = index_dtype(max(x.values().size(0), *x.shape))
+        return cls(Pattern(x.crow_indices().to(dtype), x.col_indices().to(dtype), x.shape), x.values())
+
+    def to_tensor(self) -> Tensor:
+        rowptr, col, shape = self.pattern.rowptr, self.pattern.col, self.pattern.shape
+        return torch.sparse_csr_tensor(rowptr, col, self.value, shape, check_invariants=False)
+
+
+Features = Tensor | SparseFeatures
+
+
+def to_dense(x: Tensor) -> Tensor:
+    """Compiled, ``to_dense`` of a dense tensor loses its gradient in torch 2.8."""
+    return x if x.layout == torch.strided else x.to_dense()
+
+
+def dropout(x: Any, p: float, training: bool) -> Any:
+    """Dropout of a dense tensor, or of the non-zeros of ``SparseFeatures``."""
+    if not training or p == 0:
+        return x
+    if isinstance(x, SparseFeatures):
+        return replace(x, value=dropout(x.value, p, training))
+    if not x.is_cpu:
+        return F.dropout(x, p)
+    # On the CPU, uniform numbers are drawn several times faster than the Bernoulli ones of F.dropout.
+    return x * torch.rand_like(x, dtype=torch.float32).ge_(p).to(x.dtype).div_(1 - p)
+
+
+def linear(layer: torch.nn.Linear, x: Features) -> Tensor:
+    if isinstance(x, Tensor):
+        return layer(x)
+    out = matmul(x, layer.weight.T)
+    return out if layer.bias is None else out + layer.bias
+
+
+def matmul(x: Features, weight: Tensor) -> Tensor:
+    """``x @ weight``, on the tuned kernels if x is sparse and constant."""
+    if isinstance(x, Tensor):
+        if x.layout == torch.strided:
+            return x @ weight
+        if x.requires_grad or x.numel() == 0 or needs_plain_torch():
+            return torch.sparse.mm(x.to_sparse_coo(), weight)
+        x = SparseFeatures.from_tensor(x)
+    return _SparseProduct.apply(weight, x)
+
+
+def _product(matrix: Csr, dense: Tensor) -> Tensor:
+    dtype = torch.promote_types(dense.dtype, torch.float32)
+    steps = make_steps(matrix.cast(dtype), dense.size(1))
+    with torch.autocast(dense.device.type, enabled=False):
+        return steps.product(dense.to(dtype).contiguous()).to(dense.dtype)
+
+
+class _SparseProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, x: SparseFeatures) -> Tensor:
+        ctx.x = x
+        return _product(Csr(x.pattern.rowptr, x.pattern.col, x.value), weight)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        transposed, order = ctx.x.pattern.transposed
+        return matmul(SparseFeatures(transposed, ctx.x.value.index_select(0, order)), grad), None

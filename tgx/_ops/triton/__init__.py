@@ -1,1 +1,0 @@
-"""The GPU path. Its modules import Triton, so the dispatch loads them only on first use."""

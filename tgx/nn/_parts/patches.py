@@ -1,0 +1,156 @@
+"""What the patch layers share: their input checks, and the fused and edge-by-edge routes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parameter import Parameter
+from torch_geometric.nn import Linear
+from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
+from torch_geometric.typing import SparseTensor
+
+from tgx._internals import stored_entries
+from tgx._ops.patches.edge_weights import Kernels
+from tgx._ops.patches.operator import patch_conv
+from tgx._ops.sparse.features import matmul, to_dense
+from tgx.graph.edges import check_indices, edge_list, is_sparse
+from tgx.nn._parts.inputs import check_features
+from tgx.nn._parts.layer import Layer
+from tgx.nn._parts.linear import apply_linear, is_plain, prepare_linear
+
+Pair = tuple[Tensor, Tensor | None]
+Size = tuple[int | None, int | None] | None
+
+
+class PatchLayer(Layer):
+    dim: int | None  # the number of pseudo-coordinates, if it is fixed
+    g: Parameter
+    _width_at = "g", 0
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.decomposed_layers = 1  # the kernel has blocks of its own, and needs all channels at once
+        if self.node_dim not in (-2, 0):
+            raise ValueError(f"node_dim must be -2 or 0, since x is [nodes, channels], got {self.node_dim}")
+
+    def _patch_weights(self, edge_attr: Tensor, dtype: torch.dtype) -> tuple[Tensor, Kernels]:
+        """g as ``[in, kernels, out]`` and the kernels, all in ``dtype``."""
+        raise NotImplementedError
+
+    def message(self, x_j: Tensor, edge_attr: Tensor) -> Tensor:
+        """Σ_k w_k(u) x_j g_k for each edge."""
+        return self._messages(x_j, edge_attr, torch.arange(x_j.size(0), device=x_j.device))
+
+    def _messages(self, x: Tensor, edge_attr: Tensor, source: Tensor) -> Tensor:
+        """The same kernel, with every edge its own target."""
+        edges = torch.arange(source.size(0), device=source.device)
+        messages = self._sum(x, edge_attr, source, edges, source.size(0))
+        learned = [] if self.aggr_module is None else list(self.aggr_module.parameters())
+        return messages.to(learned[0].dtype) if learned else messages
+
+    def _sum(
+        self, x: Tensor, edge_attr: Tensor, source: Tensor, target: Tensor, num_targets: int,
+        mean: bool = False, root: Tensor | None = None,
+    ) -> Tensor:  # fmt: skip
+        dtype = torch.promote_types(x.dtype, torch.float32)
+        g, kernels = self._patch_weights(edge_attr, dtype)
+        root = None if root is None else root.to(dtype)
+        return patch_conv(x.to(dtype), g, kernels, source, target, num_targets, mean, root)
+
+    def _pair(self, x: Tensor | Pair) -> Pair:
+        if isinstance(x, (tuple, list)):
+            return _check_matrix(x[0]), None if x[1] is None else _check_matrix(x[1])
+        x = _check_matrix(x)
+        return x, x
+
+    def _convolve(
+        self,
+        x: Pair,
+        graph: Tensor | SparseTensor,
+        edge_attr: Tensor | None,
+        size: Size,
+        root: Linear | None = None,
+    ) -> Tensor:
+        """The aggregated messages from ``x[0]``, plus ``root`` of ``x[1]``, in float32 or better."""
+        sources, targets = x
+        self._materialize(sources.size(1))
+        if sources.size(1) != self.g.size(0):
+            raise ValueError(f"x has {sources.size(1)} channels, but the layer takes {self.g.size(0)}")
+        if root is not None and targets is not None:
+            prepare_linear(root, targets)
+        edge_index, edge_attr, known = edge_list(graph, edge_attr, "edge_attr")
+        edge_attr = self._coordinates(graph, edge_attr, edge_index.size(1))
+        step = 1 if self.flow == "source_to_target" else -1  # from the order of edge_index to source, target
+        counts = _count_nodes(x, known[::step], tuple(size or (None, None))[::step])
+        edge_index = _checked_edges(edge_index, edge_attr.detach(), *counts[::step])
+        source, target = edge_index.unbind()[::step]
+        mean = type(self.aggr_module) is MeanAggregation
+        if self._needs_edges(PatchLayer):
+            pair = to_dense(sources), targets
+            y = self.propagate(edge_index, x=pair[::step], edge_attr=edge_attr, size=counts[::step])
+        elif not (mean or type(self.aggr_module) is SumAggregation):
+            y = self.aggregate(self._messages(sources, edge_attr, source), target, dim_size=counts[1])
+        elif root is not None and targets is sources and is_plain(root):
+            return self._sum(sources, edge_attr, source, target, counts[1], mean, root.weight.T)
+        else:
+            y = self._sum(sources, edge_attr, source, target, counts[1], mean)
+        if root is None or targets is None:
+            return y
+        if not is_plain(root):
+            return y + apply_linear(root, targets)
+        with torch.autocast(y.device.type, enabled=False):
+            return y + matmul(targets.to(y.dtype), root.weight.T.to(y.dtype))
+
+    def _coordinates(self, graph: Tensor | SparseTensor, edge_attr: Tensor | None, num_edges: int) -> Tensor:
+        if is_sparse(graph) and edge_attr is not None:
+            if edge_attr.dim() == 1 and num_edges > 1 and (edge_attr == 1).all():
+                edge_attr = None  # the ones that stand in for values
+            if isinstance(graph, Tensor) and num_edges < stored_entries(graph):
+                raise ValueError(
+                    "the adjacency repeats an edge, whose coordinates would add up: pass an edge_index"
+                )
+        if edge_attr is None:
+            raise ValueError(
+                f"edge_attr is missing: the layer needs pseudo-coordinates {self._wanted(num_edges)}"
+            )
+        u = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
+        if u.dim() != 2 or u.size(0) != num_edges or self.dim not in (None, u.size(1)):
+            raise ValueError(f"edge_attr must be {self._wanted(num_edges)}, got {list(edge_attr.shape)}")
+        return u
+
+    def _wanted(self, num_edges: int) -> str:
+        return f"[{num_edges}, {self.dim or 'dim'}], a row for each edge"
+
+
+def _check_matrix(x: Tensor) -> Tensor:
+    x = check_features(x)
+    if x.dim() != 2:
+        raise ValueError(f"x must be [nodes, channels], got {list(x.shape)}")
+    return x
+
+
+def _count_nodes(x: Pair, *sizes: tuple[Any, ...]) -> tuple[int, int]:
+    """The numbers of sources and targets. As in PyG, they are equal unless something says otherwise."""
+    counts = []
+    for side, name in enumerate(("sources", "targets")):
+        features = x[side]
+        known = [] if features is None else [features.size(0)]
+        known += [size[side] for size in sizes if size[side] is not None]
+        if any(count != known[0] for count in known):
+            raise ValueError(f"x, size and the graph disagree on the number of {name}: {known}")
+        counts.append(known[0] if known else x[0].size(0))
+    return counts[0], counts[1]
+
+
+@torch.library.custom_op("tgx::checked_edges", mutates_args=())
+def _checked_edges(edge_index: Tensor, edge_attr: Tensor, rows: int, columns: int) -> Tensor:
+    """A copy of ``edge_index``, so that a compiler runs these checks before the kernels."""
+    check_indices(edge_index[0], rows, "edge_index[0]")
+    check_indices(edge_index[1], columns, "edge_index[1]")
+    if edge_attr.numel() and not torch.stack(edge_attr.aminmax()).isfinite().all():
+        edge, column = (~edge_attr.isfinite()).nonzero()[0].tolist()
+        raise ValueError(f"edge_attr must be finite, got {edge_attr[edge, column].item()} at edge {edge}")
+    return edge_index.clone(memory_format=torch.contiguous_format)
+
+
+_checked_edges.register_fake(lambda edge_index, *_: edge_index.new_empty(edge_index.shape))
