@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from tgx._storage import write_atomically
 from tgx.datasets import load_dataset, read_graph
 from tgx.tasks import classify
-from tgx.tasks.settings import DEFAULTS, Settings, resolve
+from tgx.tasks.nodes.settings import DEFAULTS, Settings, resolve
 
 
 class Row(NamedTuple):

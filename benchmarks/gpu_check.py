@@ -23,7 +23,7 @@ import torch
 import tyro
 
 from tgx.datasets import creatures
-from tgx.datasets.generated import block_graph
+from tgx.datasets.nodes.generated import block_graph
 
 CHECKOUT = Path(__file__).parents[1]
 CHECK_SECONDS, ALL_SECONDS = 230, 450

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from benchmarks.conv_stacks import ConvStacks
 from benchmarks.timing import check_agreement, median_times, with_backward
-from tgx.datasets.kohn_sham import solve_kohn_sham
-from tgx.datasets.problems import PROBLEMS
-from tgx.datasets.schrodinger import solve_schrodinger
+from tgx.datasets.fields.kohn_sham import solve_kohn_sham
+from tgx.datasets.fields.problems import PROBLEMS
+from tgx.datasets.fields.schrodinger import solve_schrodinger
 from tgx.graph import periodic_grid
 from tgx.models import MNN
-from tgx.tasks.operator_settings import RECIPES
+from tgx.tasks.fields.settings import RECIPES
 
 CASES = [((320,), 200), ((320,), 32), ((80, 80), 200), ((80, 80), 32), ((80, 80), 8), ((80, 80), 1)]
 GROWTH = [[(320,), (5120,), (20480,), (81920,)], [(80, 80), (160, 160), (320, 320), (640, 640)]]

@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 
 from tgx._storage import write_atomically
 from tgx.tasks import classify
-from tgx.tasks.settings import DEFAULTS, PRESETS, Settings, resolve
+from tgx.tasks.nodes.settings import DEFAULTS, PRESETS, Settings, resolve
 
 RATES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05]
 DECAYS = [0.0, 5e-6, 5e-5, 5e-4, 5e-3, 5e-2]

@@ -22,7 +22,7 @@ from safetensors.torch import load_file, save_file
 from torch_geometric.data import Data
 
 from benchmarks.timing import resident_mib, restart_peak
-from tgx.datasets.generated import block_graph
+from tgx.datasets.nodes.generated import block_graph
 from tgx.distributed import PartitionedLaplacian, partition
 from tgx.distributed.ranks import Ranks
 from tgx.graph import Laplacian

@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 
 from tests.surfaces import blob
 from tgx import tasks
-from tgx.datasets.generated import block_graph
+from tgx.datasets.nodes.generated import block_graph
 
 
 def classify(**options):

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 # New processes fork from one that has done the slow imports.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["pytest", "tgx.tasks.classification", "torch._dynamo"])
+PROCESSES.set_forkserver_preload(["pytest", "tgx.tasks.nodes.classification", "torch._dynamo"])
 
 
 def on_ranks(count, function, *args):

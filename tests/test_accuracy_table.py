@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from benchmarks import accuracy, presets
-from tgx.datasets.generated import block_graph
+from tgx.datasets.nodes.generated import block_graph
 from tgx.tasks import settings
 
 

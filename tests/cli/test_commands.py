@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch_geometric.io.fs
 
-from tgx.datasets.generated import block_graph
+from tgx.datasets.nodes.generated import block_graph
 from tgx.models import load
 from tgx.tasks import classification, demonstration
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tgx import models
-from tgx.datasets.generated import block_graph
+from tgx.datasets.nodes.generated import block_graph
 
 TGX = [sys.executable, "-m", "tgx"]
 

@@ -10,11 +10,11 @@ import torch
 from torch_geometric.data import Data
 
 from tgx.datasets import read_graph
-from tgx.datasets.generated import block_graph
+from tgx.datasets.nodes.generated import block_graph
 from tgx.models import BernNet, load, save
 from tgx.tasks import classify, predict
 
-pytestmark = pytest.mark.filterwarnings("ignore::tgx.datasets.files.ReadingNote")
+pytestmark = pytest.mark.filterwarnings("ignore::tgx.datasets.nodes.files.ReadingNote")
 TRAIN = "classify --graph g --epochs 30 --K 2 --save m --predictions trained.csv"
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import psutil
 
 from tests.ranks import torchrun
-from tgx.datasets.generated import block_graph
+from tgx.datasets.nodes.generated import block_graph
 from tgx.tasks.checkpoints import Checkpoint
 
 

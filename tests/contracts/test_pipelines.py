@@ -18,7 +18,7 @@ from tgx import nn
 from tgx.graph import Eigenbasis
 from tgx.graph.fourier import Blocks
 from tgx.models import MNN
-from tgx.models.registry import MODELS
+from tgx.models._parts.registry import MODELS
 
 REGRESSION = {"mode": "regression", "task_level": "node", "return_type": "raw"}
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tgx.datasets.creatures import creatures
+from tgx.datasets.shapes.creatures import creatures
 from tgx.mesh.colors import position_colors
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from tgx.datasets.creatures import creatures
+from tgx.datasets.shapes.creatures import creatures
 from tgx.mesh.shot import shot
 
 RADIUS = 3.0

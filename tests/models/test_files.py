@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 from tests.box_oracles import with_biases
 from tgx.graph import cluster_tree, periodic_grid
 from tgx.models import MNN, BernNet, DecoupledNet, load, save
-from tgx.models.files import checksum
-from tgx.models.registry import MODELS
+from tgx.models._parts.files import checksum
+from tgx.models._parts.registry import MODELS
 
 VERSION_1 = Path(__file__).with_name("version1")
 X = torch.tensor([[1.0, 0, 2], [0, -1, 1], [3, 1, 0], [0, 0, 1]])

@@ -9,7 +9,7 @@ from tgx.datasets import creatures, read_shapes
 from tgx.mesh.normal_form import normal_form
 from tgx.mesh.resampling import decimate, subdivide, unchanged, voronoi_dual
 from tgx.models import ShapeMatcher, load, save
-from tgx.models.shape_experience import misfit
+from tgx.models._parts.shape_experience import misfit
 from tgx.tasks import train_matcher
 
 TEMPLATE, *POSES = creatures(4)

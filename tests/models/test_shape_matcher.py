@@ -11,7 +11,7 @@ from tests.surfaces import as_mesh, blob, faulty_meshes
 from tgx.datasets import creatures
 from tgx.mesh.resampling import subdivide, unchanged
 from tgx.models import ShapeMatcher, load, save, shape_matcher
-from tgx.models.refinement import isometry_prior
+from tgx.models._parts.refinement import isometry_prior
 
 VERSION_1 = Path(__file__).with_name("version1")
 DESIGNS = ["diffusion", "paper", "extrinsic"]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tgx.models.wild_values import bounds
+from tgx.models._parts.wild_values import bounds
 
 ORDINARY = {
     "normal": lambda: torch.randn(500, 8),

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from scipy.spatial.transform import Rotation
 from torch_geometric.data import Data
 
-from tgx.datasets.creatures import creatures
+from tgx.datasets.shapes.creatures import creatures
 from tgx.plot import matches, raster
 from tgx.plot.matches import correspondence, princeton_curve
 from tgx.plot.views import aligned_view, upright_view

@@ -16,7 +16,7 @@ from torch_geometric.data import Data
 
 from tests.surfaces import blob
 from tgx import filters, graph, models, nn, tasks
-from tgx.datasets.generated import block_graph
+from tgx.datasets.nodes.generated import block_graph
 from tgx.tasks.checkpoints import Checkpoint
 
 RING = torch.tensor([[0, 1, 2, 3, 4, 5, 0], [1, 2, 3, 4, 5, 0, 2]])

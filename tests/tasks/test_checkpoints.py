@@ -14,10 +14,10 @@ from safetensors.torch import load_file, save_file
 from tests import jobs
 from tests.ranks import PROCESSES, on_ranks
 from tgx import models, tasks
-from tgx.datasets.generated import block_graph
+from tgx.datasets.nodes.generated import block_graph
 from tgx.tasks import field_training
 from tgx.tasks.checkpoints import Checkpoint
-from tgx.tasks.field_steps import Step
+from tgx.tasks.fields.steps import Step
 
 VERSION_1 = Path(__file__).with_name("checkpoints_version1")
 JOBS = {

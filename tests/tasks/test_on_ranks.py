@@ -6,8 +6,8 @@ from tests import jobs
 from tests.oracles import assert_near, random_graph
 from tests.ranks import on_ranks
 from tgx import tasks
-from tgx.datasets.generated import block_graph
-from tgx.tasks.settings import DEFAULTS
+from tgx.datasets.nodes.generated import block_graph
+from tgx.tasks.nodes.settings import DEFAULTS
 
 
 def check_classifiers():

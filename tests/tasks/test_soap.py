@@ -3,7 +3,7 @@ import torch
 
 from tgx.graph import cluster_tree, periodic_grid
 from tgx.models import MNN
-from tgx.tasks.matrices import PADDING, as_real, matrix_positions
+from tgx.tasks.soap_matrices import PADDING, as_real, matrix_positions
 from tgx.tasks.soap import DECAY, EPSILON, MOMENTUM, Soap
 
 

@@ -4,7 +4,7 @@ import torch
 from scipy.linalg import eigh, expm
 from torch_geometric.data import Batch, Data
 
-from tgx.datasets.creatures import creatures
+from tgx.datasets.shapes.creatures import creatures
 from tgx.mesh.shot import shot
 from tgx.mesh.spectrum import intrinsic_laplacian
 from tgx.transforms.heat_kernel_signature import HeatKernelSignature

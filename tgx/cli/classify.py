@@ -9,7 +9,7 @@ import tyro
 from tgx import tasks
 from tgx.cli.command import Report, Training
 from tgx.cli.launch import rank_count
-from tgx.tasks.settings import DEFAULTS, Partition, Settings, Split, check_runs, resolve
+from tgx.tasks.nodes.settings import DEFAULTS, Partition, Settings, Split, check_runs, resolve
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +67,7 @@ class Classify(Training):
         from tgx.cli.graph_summary import summarize
         from tgx.distributed.ranks import Ranks
         from tgx.tasks.outputs import check_outputs
-        from tgx.tasks.prediction import load_classifier
+        from tgx.tasks.nodes.prediction import load_classifier
         from tgx.tasks.runtime import choose_device
 
         choose_device(self.device)
@@ -87,9 +87,9 @@ class Classify(Training):
         return Report(lines, {"dataset": getattr(data, "name", None), **values})
 
     def _read(self, model: Any, ranks: Any) -> Any:
-        from tgx.datasets.files import ReadingNote, read_graph
-        from tgx.datasets.named import load_dataset
-        from tgx.tasks.table_columns import columns_taken_by
+        from tgx.datasets.nodes.files import ReadingNote, read_graph
+        from tgx.datasets.nodes.named import load_dataset
+        from tgx.tasks.nodes.table_columns import columns_taken_by
 
         if self.dataset is not None:
             with ranks.leader_first():
@@ -142,7 +142,7 @@ class Classify(Training):
         return options | self.settings.given()
 
     def _input_files(self) -> list[Path]:
-        from tgx.datasets.files import tables_in
+        from tgx.datasets.nodes.files import tables_in
 
         named = (self.graph, self.edges, self.features, self.labels, self.load)
         files = [path.expanduser() for path in named if path is not None]

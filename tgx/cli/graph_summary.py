@@ -6,10 +6,10 @@ import numpy as np
 from torch_geometric.data import Data
 
 from tgx.cli.command import Report
-from tgx.datasets.splits import MASKS
-from tgx.datasets.words import some
+from tgx.datasets.nodes.splits import MASKS
+from tgx.datasets.nodes.words import some
 from tgx.tasks import inputs
-from tgx.tasks.table_columns import columns_of
+from tgx.tasks.nodes.table_columns import columns_of
 
 MOST_LISTED = 20
 

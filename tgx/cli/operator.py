@@ -9,10 +9,10 @@ from tgx import tasks
 from tgx.cli.command import Command, Report, Training, new_model_name
 from tgx.cli.launch import rank_count
 from tgx.tasks.arguments import check_budget
-from tgx.tasks.operator_settings import Boundary, OperatorSettings, Problem, Recipe
+from tgx.tasks.fields.settings import Boundary, OperatorSettings, Problem, Recipe
 
 if TYPE_CHECKING:
-    from tgx.tasks.operator_training import TrainedOperator
+    from tgx.tasks.fields.training import TrainedOperator
 
 
 @dataclass(frozen=True, kw_only=True)

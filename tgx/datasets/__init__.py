@@ -1,11 +1,11 @@
 """Named data sets, a user's own graph files, their splits, registered shapes, and PDE problems."""
 
-from tgx.datasets.creatures import creatures
-from tgx.datasets.files import read_graph
-from tgx.datasets.named import load_dataset
-from tgx.datasets.problems import ks1d, ks2d, nlse1d, nlse2d
-from tgx.datasets.shapes import read_shapes
-from tgx.datasets.splits import split_masks
+from tgx.datasets.shapes.creatures import creatures
+from tgx.datasets.nodes.files import read_graph
+from tgx.datasets.nodes.named import load_dataset
+from tgx.datasets.fields.problems import ks1d, ks2d, nlse1d, nlse2d
+from tgx.datasets.shapes.reading import read_shapes
+from tgx.datasets.nodes.splits import split_masks
 
 __all__ = [
     "creatures",

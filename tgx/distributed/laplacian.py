@@ -10,7 +10,7 @@ from tgx.distributed.directory import NodeIndex, Route, find_route
 from tgx.distributed.ranks import Ranks
 from tgx.graph import Laplacian
 from tgx.graph.edges import check_length, check_positive, edge_list
-from tgx.graph.entries import check_normalization, laplacian_entries, sum_at, without_loops
+from tgx._ops.series.laplacian_entries import check_normalization, laplacian_entries, sum_at, without_loops
 from tgx.graph.pattern import agree, warn_of_direction
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from tgx.graph.eigensolver import lowest_eigenpairs
+from tgx._ops.eigensolver import lowest_eigenpairs
 from tgx.graph.pencil import Pencil
 
 EQUAL = 1e-10  # relative: only the solver's rounding tells such eigenvalues apart

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx.mesh.geodesics import check_vertices, geodesic_distance
+from tgx.mesh.geodesy.distances import check_vertices, geodesic_distance
 from tgx.mesh.seams import weld
 from tgx.mesh.surface import area, clean_faces
 

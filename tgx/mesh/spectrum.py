@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, diags_array, triu
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from tgx.graph.eigensolver import lowest_eigenpairs
+from tgx._ops.eigensolver import lowest_eigenpairs
 from tgx.mesh.extra import require
 from tgx.mesh.surface import area, clean_faces
 

@@ -1,5 +1,5 @@
 from tgx.filters import Bernstein
-from tgx.models.filtered_mlp import FilteredMLP
+from tgx.models._parts.filtered_mlp import FilteredMLP
 from tgx.nn import PolyFilter
 
 

@@ -2,7 +2,7 @@ from torch import Tensor
 
 from tgx._ops.sparse.features import Features, SparseFeatures, dropout
 from tgx.graph import Laplacian
-from tgx.models.classifier import NodeClassifier
+from tgx.models._parts.classifier import NodeClassifier
 from tgx.nn import ChebConv
 
 

@@ -4,7 +4,7 @@ from torch.nn import Linear
 from tgx._ops.sparse.features import Features, SparseFeatures, dropout
 from tgx.filters import Bernstein, ChebyshevNodes, Jacobi, pagerank
 from tgx.graph import Laplacian
-from tgx.models.classifier import NodeClassifier
+from tgx.models._parts.classifier import NodeClassifier
 from tgx.models.gpr import pagerank_filter
 from tgx.models.jacobi import DecayingFilter
 from tgx.nn import FavardFilter, PolyFilter

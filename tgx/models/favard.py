@@ -3,7 +3,7 @@ from torch import Tensor
 from tgx._checks import check_sizes
 from tgx._ops.sparse.features import Features, dropout
 from tgx.graph import Laplacian
-from tgx.models.filtered_mlp import FilteredMLP
+from tgx.models._parts.filtered_mlp import FilteredMLP
 from tgx.nn import FavardFilter
 
 

@@ -5,7 +5,7 @@ from torch.nn import Linear, Parameter
 from tgx._ops.sparse.features import Features, dropout, linear
 from tgx.filters import Chebyshev
 from tgx.graph import Laplacian
-from tgx.models.classifier import NodeClassifier
+from tgx.models._parts.classifier import NodeClassifier
 from tgx.nn import PolyFilter
 
 

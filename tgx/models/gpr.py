@@ -1,5 +1,5 @@
 from tgx.filters import Monomial
-from tgx.models.filtered_mlp import FilteredMLP
+from tgx.models._parts.filtered_mlp import FilteredMLP
 from tgx.nn import PolyFilter
 
 

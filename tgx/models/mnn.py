@@ -9,7 +9,7 @@ from torch import Tensor
 from tgx._checks import check_sizes
 from tgx._migrations.fields import complete_means, complete_pickle
 from tgx.graph import BoxTree, cluster_tree, periodic_grid
-from tgx.models.h_matrix import compress
+from tgx.models._parts.h_matrix import compress
 from tgx.nn import BoxConv, BoxPool, BoxUnpool
 from tgx.nn._parts.box_stack import apply_stack
 from tgx.nn.box_layer import check_tree

@@ -8,7 +8,7 @@ from tgx._checks import check_sizes
 from tgx._ops.sparse.features import Features, SparseFeatures, dropout
 from tgx.graph import Laplacian
 from tgx.graph.edges import check_indices, check_length, edge_list
-from tgx.models.classifier import NodeClassifier
+from tgx.models._parts.classifier import NodeClassifier
 from tgx.nn import GMMConv
 from tgx.transforms.degree_coordinates import degree_coordinates
 

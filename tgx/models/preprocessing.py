@@ -11,7 +11,7 @@ from tgx._migrations.nodes import pickled_preprocessing, scaling_state
 from tgx._ops.sparse.features import Features, SparseFeatures, to_dense
 from tgx.graph import Laplacian
 from tgx.graph.edges import check_indices, check_length, check_positive, edge_list
-from tgx.models.wild_values import bounds
+from tgx.models._parts.wild_values import bounds
 
 MAX_VALUES = 2**22  # in float64 at a time
 NEGLIGIBLE = 1e-4  # of a standard deviation

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, elu, gelu
 
-from tgx.models.shape_inputs import DIFFUSION_CHANNELS, MODES, Inputs
+from tgx.models._parts.shape_inputs import DIFFUSION_CHANNELS, MODES, Inputs
 from tgx.nn import GMMConv
 
 KERNELS = 7  # one in the middle and a ring

@@ -11,7 +11,7 @@ from tgx._ops.series.rounding import compute_dtype
 from tgx._ops.sparse.features import matmul, to_dense
 from tgx.filters.basis import MAX_DEGREE
 from tgx.graph import Laplacian
-from tgx.graph.entries import check_normalization
+from tgx._ops.series.laplacian_entries import check_normalization
 from tgx.graph.terms import TERMS_OF
 from tgx.nn._parts.linear import is_plain, prepare_linear
 from tgx.nn._parts.polynomial import (

@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tgx.tasks.classification import classify
-    from tgx.tasks.demonstration import demo
-    from tgx.tasks.matching import evaluate_matcher, predict_matches, train_matcher
-    from tgx.tasks.operator_prediction import predict_operator
-    from tgx.tasks.operator_training import train_operator
-    from tgx.tasks.prediction import predict
+    from tgx.tasks.nodes.classification import classify
+    from tgx.tasks.nodes.demonstration import demo
+    from tgx.tasks.shapes.matching import evaluate_matcher, predict_matches, train_matcher
+    from tgx.tasks.fields.prediction import predict_operator
+    from tgx.tasks.fields.training import train_operator
+    from tgx.tasks.nodes.prediction import predict
 
 __all__ = [
     "classify",
@@ -23,14 +23,14 @@ __all__ = [
 ]
 
 _MODULES = {
-    "classify": "classification",
-    "demo": "demonstration",
-    "evaluate_matcher": "matching",
-    "predict": "prediction",
-    "predict_matches": "matching",
-    "predict_operator": "operator_prediction",
-    "train_matcher": "matching",
-    "train_operator": "operator_training",
+    "classify": "nodes.classification",
+    "demo": "nodes.demonstration",
+    "evaluate_matcher": "shapes.matching",
+    "predict": "nodes.prediction",
+    "predict_matches": "shapes.matching",
+    "predict_operator": "fields.prediction",
+    "train_matcher": "shapes.matching",
+    "train_operator": "fields.training",
 }
 
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from tgx._migrations import upgrade_checkpoint
 from tgx._storage import StrPath, locked, write_atomically
 from tgx.distributed.ranks import ALONE, Ranks
-from tgx.models.files import checksum
+from tgx.models._parts.files import checksum
 
 FORMAT, FORMAT_VERSION = "tgx-checkpoint", 2
 SECONDS = 30.0

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from tgx.tasks.matrices import PADDING, as_real, matrix_positions
+from tgx.tasks.soap_matrices import PADDING, as_real, matrix_positions
 
 MOMENTUM, DECAY, EPSILON = 0.95, 0.99, 1e-12
 MAX_SIDE = 640  # a longer side keeps its basis

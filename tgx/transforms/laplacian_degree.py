@@ -3,7 +3,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from tgx.graph.edges import check_indices, check_length, check_positive, edge_list, graph_of
-from tgx.graph.entries import degrees_of
+from tgx._ops.series.laplacian_entries import degrees_of
 from tgx.graph.pattern import agree
 
 

@@ -17,7 +17,7 @@ class SHOT(Descriptor):
         relative_radius: The ball's radius over √area, so that the mesh's units do not matter.
         cat: Append to an existing ``x``, instead of replacing it.
 
-    >>> from tgx.datasets.creatures import creatures
+    >>> from tgx.datasets.shapes.creatures import creatures
     >>> SHOT()(creatures(1)[0]).x.size(1)
     352
     """

@@ -1,0 +1,17 @@
+from hashlib import blake2b
+
+import numpy as np
+
+from tgx.datasets.nodes.structure import structural_features
+
+
+def test_the_features_that_model_files_depend_on():
+    edges, names = np.array([[0, 1, 1, 2, 2, 3, 1], [1, 0, 2, 2, 3, 1, 2]]), ["a", "b", "7", "é", "alone"]
+    near = np.eye(5)
+    near[edges[0], edges[1]] = near[edges[1], edges[0]] = 1
+    mean, degree = near / near.sum(1, keepdims=True), np.log(near.sum(1))
+    hashes = [int.from_bytes(blake2b(name.encode(), digest_size=8).digest()) for name in names]
+    place = np.linalg.matrix_power(mean, 4) @ [[int(bit) - 0.5 for bit in f"{each:064b}"] for each in hashes]
+    roles = [degree, mean @ degree, mean @ mean @ degree, (near * degree).max(1)]
+    expected = np.column_stack([*roles, place / np.linalg.norm(place, axis=1, keepdims=True)])
+    np.testing.assert_allclose(structural_features(edges, names), expected, atol=1e-6)

@@ -1,0 +1,1 @@
+"""Graphs with labelled nodes."""

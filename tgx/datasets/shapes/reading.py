@@ -1,0 +1,116 @@
+"""Registered shapes: meshes on which the same points are known."""
+
+import os
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from tgx._naming import naming
+from tgx.datasets.shapes.archives import read_faust_zip, read_npz_shapes
+from tgx.datasets.shapes.folders import find_meshes, find_point_files
+from tgx.mesh.io.files import read, read_bytes
+from tgx.mesh.registration import FEWEST_POINTS, check_registered
+from tgx.mesh.io.text import Lines, Table, decode
+from tgx.mesh.validation import check_surface
+
+
+def read_shapes(path: str | os.PathLike[str]) -> list[Data]:
+    """Read registered meshes. ``docs/meshes.md`` gives the layouts.
+
+    Args:
+        path: A folder of meshes, perhaps with ``.vts`` files; an ``.npz`` file with ``pos`` and ``face``; or
+            FAUST, as ``MPI-FAUST.zip`` or unpacked.
+
+    Returns:
+        The shapes, with files in name order and numbers in names by value. Each has ``pos`` (float64),
+        ``face``, ``name`` and ``point_index``, its 0-based vertex for each registered point.
+
+    Raises:
+        ValueError: A file is damaged, there are no meshes, or they are not registered.
+        OSError: The path is missing, or a file cannot be opened.
+    """
+    path = Path(path).expanduser()
+    point_files: list[Path] = []
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist")
+    if path.is_dir():
+        files = find_meshes(path)
+        point_files = find_point_files(files)
+        shapes = [read(file, dtype=torch.float64).update({"name": str(file)}) for file in files]
+    elif path.is_file() and path.suffix.lower() == ".npz":
+        shapes = read_npz_shapes(path)
+    elif path.is_file() and path.suffix.lower() == ".zip":
+        shapes = read_faust_zip(path)
+    else:
+        raise ValueError(f"{path} is not a folder of meshes, an .npz file or FAUST's .zip file")
+
+    for shape in shapes:
+        check_surface(shape)
+    if point_files:
+        _register_by_files(shapes, point_files)
+    else:
+        _register_by_index(shapes)
+    check_registered(shapes[0], shapes[1:])
+    return shapes
+
+
+def _register_by_files(shapes: list[Data], files: list[Path]) -> None:
+    for shape, file in zip(shapes, files, strict=True):
+        with naming(file):
+            shape.point_index = _read_points(file, shape)
+    counts = [len(shape.point_index) for shape in shapes]
+    usual = Counter(sorted(counts, reverse=True)).most_common(1)[0][0]
+    for file, count in zip(files, counts, strict=True):
+        if count != usual:
+            raise ValueError(
+                f"{file} lists {count:,} points, but {files[counts.index(usual)]} lists {usual:,}"
+            )
+
+
+def _read_points(file: Path, shape: Data) -> Tensor:
+    table = Table(Lines.of(decode(read_bytes(file))))
+    if not len(table.lines):
+        raise ValueError("it is empty")
+    table.lines.check(table.widths == 1, "must hold one vertex number")
+    vertices, count = table.integers(table.starts), len(shape.pos)
+    problem = f"is out of range, for {shape.name} has vertices 1 to {count}"
+    table.lines.check((vertices >= 1) & (vertices <= count), problem)
+    return torch.from_numpy(vertices - 1)
+
+
+def _register_by_index(shapes: list[Data]) -> None:
+    first = shapes[0]
+    for shape in shapes:
+        if len(shape.pos) != len(first.pos):
+            raise ValueError(
+                f"{shape.name} has {len(shape.pos):,} vertices, but {first.name} has {len(first.pos):,}. "
+                "Meshes must share their vertex numbering, or each have a .vts file of corresponding vertices"
+            )
+        shape.point_index = torch.arange(len(shape.pos))
+    others = [shape for shape in shapes if not _same_triangles(shape.face, first.face)]
+    for shape in others:
+        if any(name.lower().endswith(".stl") for name in (shape.name, first.name)):
+            raise ValueError(
+                f"{shape.name} has other triangles than {first.name}, and STL keeps no vertex order, so they "
+                "are not registered. Export the meshes as PLY, OFF or OBJ"
+            )
+    if others and len(first.pos) < FEWEST_POINTS:  # too few for their positions to tell
+        more = f" (as do {len(others) - 1} more)" if len(others) > 1 else ""
+        warnings.warn(
+            f"{others[0].name} has other triangles than {first.name}{more}, so they may not be registered: "
+            "vertex i is taken to be the same point in every mesh",
+            stacklevel=3,
+        )
+
+
+def _same_triangles(one: Tensor, other: Tensor) -> bool:
+    """Whatever their order and winding."""
+    if torch.equal(one, other):
+        return True
+    first, second = (np.unique(np.sort(face.numpy(), axis=0), axis=1) for face in (one, other))
+    return np.array_equal(first, second)

@@ -1,0 +1,119 @@
+"""Distances along a surface between pairs of vertices, however far apart."""
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components, dijkstra
+from torch import Tensor
+from torch_geometric.data import Data
+
+from tgx.mesh.geodesy.polar import polar_patches
+from tgx.mesh.seams import weld
+from tgx.mesh.surface import sides
+
+# With a third of these, paths just past a patch were up to 12% too long on a scan, and not 3%.
+NEIGHBORS = 96
+LANDMARKS = 512
+# A path goes by way of a landmark if it is this many times longer than any vertex is from its nearest one.
+FAR = 8
+# The most distances held at once, beside the landmarks'.
+BLOCK = 2**21
+
+
+def geodesic_distance(mesh: Data, source: Tensor, target: Tensor) -> Tensor:
+    """The distance along ``mesh`` from each vertex of ``source`` to its partner in ``target``.
+
+    The result is float64, in mesh units, with the shape of the two, and infinite between components. It is
+    the length of a true path that chains exact short ones, so it errs only by being a little too long.
+    Paths cross seams of doubled vertices.
+    """
+    pos, face, first_twin = weld(mesh)
+    source, target = check_vertices(source, len(pos), "source"), check_vertices(target, len(pos), "target")
+    if source.shape != target.shape:
+        raise ValueError(
+            f"source and target need one shape, got {list(source.shape)} and {list(target.shape)}"
+        )
+    first, second = (first_twin.cpu()[ends.cpu()].numpy().ravel() for ends in (source, target))
+    distance, apart = np.zeros(len(first)), first != second
+    if apart.any():
+        distance[apart] = pair_distances(path_graph(pos, face), first[apart], second[apart])
+    return torch.from_numpy(distance).view(source.shape).to(pos.device)
+
+
+def check_vertices(index: Tensor, vertices: int, name: str) -> Tensor:
+    index = torch.as_tensor(index)
+    if index.numel() and (index.is_floating_point() or index.dtype == torch.bool):
+        raise ValueError(f"{name} must hold vertex indices, got {index.dtype}")
+    index = index.long()
+    if len(bad := index[(index < 0) | (index >= vertices)]):
+        raise ValueError(f"{name} has the vertex {int(bad[0])}, but the mesh has {vertices}, counting from 0")
+    return index
+
+
+def path_graph(pos: Tensor, face: Tensor) -> csr_array:
+    """The patches' paths, both ways, and the mesh's own edges, which the patches may be too small to hold."""
+    patches = polar_patches(pos, face, neighbors=NEIGHBORS)
+    edges = sides(face)
+    graph = csr_array((len(pos), len(pos)))
+    for ends, length in (
+        (patches.edge_index, patches.rho),
+        (edges, (pos[edges[0]] - pos[edges[1]]).norm(dim=1)),
+    ):
+        tail, tip = ends.cpu().numpy()
+        pairs, first = np.unique(np.minimum(tail, tip) * len(pos) + np.maximum(tail, tip), return_index=True)
+        # To a sparse array a length of zero is no edge. Where both have an edge, its lengths are the same.
+        weights = length.cpu().numpy()[first].clip(1e-300)
+        rows, columns = (pairs // len(pos)).astype(np.int32), (pairs % len(pos)).astype(np.int32)
+        graph = graph.maximum(csr_array((weights, (rows, columns)), shape=graph.shape))
+    return graph.maximum(graph.T).tocsr()
+
+
+def pair_distances(graph: csr_array, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    component = connected_components(graph, directed=False)[1]
+    distance = np.asarray(graph[first, second]).ravel()
+    distance[component[first] != component[second]] = np.inf
+    rest = np.flatnonzero(distance == 0)
+    first, second = sorted((first[rest], second[rest]), key=lambda ends: len(np.unique(ends)))
+    bound, near = np.full(len(rest), np.inf), np.ones(len(rest), dtype=bool)
+    if len(np.unique(first)) > LANDMARKS:
+        bound, near = by_landmarks(graph, component, first, second)
+    bound[near] = search(graph, first[near], second[near], bound[near])
+    distance[rest] = bound
+    return distance
+
+
+def by_landmarks(
+    graph: csr_array, component: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's shortest path through a landmark, and whether it is too short to hide the detour."""
+    table = np.empty((len(component), LANDMARKS), dtype=np.float32)
+    unit = graph.data.max()  # keeps float32 in range
+    # Each landmark is the vertex farthest from the others. A component's edges add up to more than its width.
+    gap = np.bincount(component, graph.sum(1))[component] * np.isin(component, component[first])
+    for column in table.T:
+        row = dijkstra(graph, indices=gap.argmax())
+        column[:], gap = row / unit, np.minimum(gap, row)
+    bound = np.empty(len(first))
+    for start in range(0, len(first), 256):
+        rows = slice(start, start + 256)
+        bound[rows] = (table[first[rows]] + table[second[rows]]).min(1)
+    widest = np.zeros(component.max() + 1)
+    np.maximum.at(widest, component, gap)
+    bound *= unit
+    return bound, np.isinf(bound) | (bound < FAR * widest[component[first]])
+
+
+def search(graph: csr_array, first: np.ndarray, second: np.ndarray, bound: np.ndarray) -> np.ndarray:
+    """Dijkstra's algorithm from each distinct first vertex, no farther than its pairs' bounds."""
+    sources, owner = np.unique(first, return_inverse=True)
+    limit = np.zeros(len(sources))
+    np.maximum.at(limit, owner, bound * (1 + 1e-5))
+    order = limit.argsort()
+    rank = order.argsort()[owner]
+    distance, size = np.empty(len(first)), int(np.clip(BLOCK // graph.shape[0], 1, 128))
+    for start in range(0, len(sources), size):
+        batch = order[start : start + size]
+        rows = dijkstra(graph, indices=sources[batch], limit=limit[batch[-1]])
+        pairs = np.flatnonzero((rank >= start) & (rank < start + size))
+        distance[pairs] = rows[rank[pairs] - start, second[pairs]]
+    return np.minimum(distance, bound)

@@ -1,0 +1,46 @@
+"""Geomview's OFF, as text."""
+
+import re
+
+import numpy as np
+
+from tgx.mesh.io.limits import check_limit
+from tgx.mesh.io.polygons import Polygons, runs
+from tgx.mesh.io.text import Lines, Table, decode, format_rows
+
+# The prefixes add columns after a position. ModelNet puts no space before the counts.
+_HEADER = re.compile(
+    r"\s*(?:(?:ST)?[CN]{0,2}OFF\s*)?(\d{1,30})[ \t]+(\d{1,30})(?:[ \t]+(\d{1,30}))?[ \t]*$",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def parse(content: bytes) -> Polygons:
+    text = decode(content)
+    if not (header := _HEADER.match(text)):
+        raise ValueError(f"it does not start with OFF and the counts, but with {text.lstrip()[:30]!r}")
+    vertices, faces, edges = map(int, header.groups("0"))
+    check_limit(vertices, "vertices")
+    check_limit(faces, "faces")
+    lines = Lines.of(text[header.end() :], first=header[0].count("\n") + 1)
+    if len(lines) - vertices - faces not in (0, edges):
+        state = "truncated" if len(lines) < vertices + faces else "damaged"
+        raise ValueError(
+            f"it is {state}: the header claims {vertices:,} vertices and {faces:,} faces, "
+            f"but {len(lines):,} lines follow"
+        )
+    pos = Table(lines[:vertices]).positions()
+    table = Table(lines[vertices : vertices + faces])
+    sizes = table.integers(table.starts)
+    table.lines.check((sizes > 0) & (sizes < table.widths), "does not hold the corners that it counts")
+    polygon = sizes > 2  # OFF also lists points and segments as faces
+    return Polygons(pos, table.integers(runs(table.starts[polygon] + 1, sizes[polygon])), sizes[polygon])
+
+
+def encode(pos: np.ndarray, triangles: np.ndarray, colors: np.ndarray | None) -> bytes:
+    if colors is None:
+        keyword, vertices = "OFF", format_rows("%r %r %r", pos)
+    else:
+        keyword, vertices = "COFF", format_rows("%r %r %r %d %d %d 255", np.hstack([pos, colors]))
+    header = f"{keyword}\n{len(pos)} {len(triangles)} 0\n"
+    return header.encode() + vertices + format_rows("3 %d %d %d", triangles)

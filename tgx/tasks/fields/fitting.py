@@ -1,0 +1,204 @@
+"""Train any module on normalised pairs of fields, for a set time or number of steps."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from time import perf_counter
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from tgx._progress import SHARE, progress_bar
+from tgx.distributed.ranks import Ranks
+from tgx.tasks.checkpoints import Checkpoint, moments_of, restore_moments
+from tgx.tasks.fields.samples import Samples
+from tgx.tasks.fields.steps import GraphedStep, Step, weighted_errors
+from tgx.tasks.fields.settings import OperatorSettings
+from tgx.tasks.runtime import random_state, restore_random_state
+from tgx.tasks.stopping import Stop
+
+WARM_UP = 0.02  # of the budget
+CHUNK_VALUES = 2**17  # input values in one forward pass of an evaluation
+MOST_VALIDATIONS = 50
+# A forward pass costs under half a step, so this keeps validation below 3% of the time.
+TRAINED_PER_VALIDATED = 16
+REPORT_SECONDS = 0.5
+DIVERGED = 10  # times the error of the untrained model, or of predicting the mean
+USEFUL = 0.9  # of the error of predicting the mean
+
+
+class Fit(NamedTuple):
+    """The lowest validation error, weighted as the loss is, and what the whole run took."""
+
+    validation_error: float
+    steps: int
+    seconds: float
+
+
+@torch.enable_grad()
+def fit_fields(
+    model: Module,
+    train: Samples,
+    validation: Samples,
+    settings: OperatorSettings,
+    *,
+    seconds: float = math.inf,
+    steps: float = math.inf,
+    periodic: bool = True,
+    progress: bool = True,
+    checkpoint: Checkpoint | None = None,
+    stop: Stop | None = None,
+) -> Fit:
+    """Train until ``seconds`` or ``steps`` run out, and leave the model at its best, in evaluation mode.
+
+    The model maps ``[batch, channels, *field]`` to the same layout, on the samples' device. Only the
+    settings from ``optimizer`` on are read. The batches come from torch's global generator. The ranks
+    are those of ``checkpoint``.
+    """
+    assert settings.batch_size is not None
+    assert settings.lr is not None
+    checkpoint, stop, device = checkpoint or Checkpoint(), stop or Stop(), train.x.device
+    ranks, size = checkpoint.ranks, min(settings.batch_size, len(train.x))
+    if size < ranks.count:
+        raise ValueError(f"a batch of {size} samples cannot be shared among {ranks.count} ranks")
+    gap = TRAINED_PER_VALIDATED * len(validation.x) / size
+    step = (GraphedStep if train.x.is_cuda and ranks.count == 1 else Step)(
+        model, train, settings, periodic, ranks
+    )
+    start, report = perf_counter(), 0.0
+    best, at = _Best(model, validation, ranks), _Position()
+    if state := checkpoint.restored:
+        model.load_state_dict(state["weights"])
+        restore_moments(step.optimizer, state["optimizer"])
+        restore_random_state(state["random"], device)
+        best.error, best.state, at = (
+            state["best"]["error"],
+            state["best"]["weights"],
+            _Position(**state["position"]),
+        )
+        start = perf_counter() - at.elapsed
+
+    def clock() -> float:
+        return ranks.leaders(perf_counter() - start, device)
+
+    def save() -> None:
+        state = {"weights": model.state_dict(), "optimizer": moments_of(step.optimizer), "position": vars(at)}
+        checkpoint.save(
+            state | {"best": {"error": best.error, "weights": best.state}, "random": random_state(device)}
+        )
+
+    at.elapsed = clock()
+    with (
+        best.outlasting_divergence(),
+        progress_bar(shown=progress, desc="training", total=1, bar_format=SHARE) as bar,
+    ):
+        while not (at.is_over or stop.cut_short):
+            batch = at.next_batch(len(train.x), size, device)
+            spent = min(max(at.elapsed / seconds, (at.done - 0.5) / steps), 1)
+            try:
+                loss = step(batch, settings.lr * (_decay(spent) if settings.schedule == "decay" else 1))
+            except torch.linalg.LinAlgError as error:  # Soap's eigensolver meets a NaN before we do
+                raise _diverged(f"the gradients are not finite at step {at.done}") from error
+            before, at.elapsed = at.elapsed, clock()
+            at.is_over = at.done >= steps or at.elapsed + (at.elapsed - before) + best.seconds >= seconds
+            if at.is_over or (
+                at.done - at.validated >= gap and spent - at.validated_at >= 1 / MOST_VALIDATIONS
+            ):
+                best.update(at.done)
+                at.validated, at.validated_at, at.elapsed = at.done, spent, clock()
+            if at.elapsed >= report:
+                report = at.elapsed + REPORT_SECONDS
+                if not math.isfinite(value := ranks.sum(loss).item() / ranks.count):
+                    raise _diverged(f"the loss is {value} at step {at.done}")
+                bar.set_postfix_str(f"loss {value:.2e}, validation error {best.latest:.2e}", refresh=False)
+                bar.update(spent - bar.n)
+            if at.is_over or stop.is_asked(device) or checkpoint.is_due(device):
+                save()
+                at.elapsed = clock()
+        if stop.cut_short:  # after the checkpoint, so that a resumed run validates where an unbroken one does
+            best.update(at.done)
+    if not stop.cut_short and best.error > DIVERGED * max(best.untrained, best.baseline):
+        raise _diverged(f"the validation error rose from {best.untrained:.2g} to {best.error:.2g}")
+    model.zero_grad()
+    model.load_state_dict(best.state)
+    model.eval()
+    return Fit(best.error, at.done, clock())
+
+
+@torch.no_grad()
+def apply_in_chunks(model: Module, x: Tensor, progress: bool = False) -> Tensor:
+    """The model's output, on the device of ``x``. Only a chunk at a time goes to the model's."""
+    device = next(model.parameters()).device
+    chunks = x.split(max(1, CHUNK_VALUES // x[0].numel()))
+    if progress:
+        chunks = progress_bar(chunks, shown=True, unit="chunk")
+    return torch.cat([model(chunk.to(device)).to(x.device) for chunk in chunks])
+
+
+class _Best:
+    """The trained weights with the lowest validation error so far."""
+
+    def __init__(self, model: Module, validation: Samples, ranks: Ranks) -> None:
+        self.model, self.validation, self.ranks = model, validation, ranks
+        self.error = math.inf
+        self.state: dict[str, Tensor] = {}
+        self.untrained = self.latest = self._validate()
+        self.baseline = weighted_errors(0 * validation.y, validation.y, validation.weight).mean().item()
+
+    @contextmanager
+    def outlasting_divergence(self) -> Iterator[None]:
+        """Training that diverges after it has learned something just ends."""
+        try:
+            yield
+        except FloatingPointError as error:
+            if not self.error < USEFUL * self.baseline:
+                raise
+            warnings.warn(f"{error}. The best weights from before are kept", stacklevel=2)
+
+    def update(self, step: int) -> None:
+        self.latest = self._validate()
+        if not math.isfinite(self.latest):
+            raise _diverged(f"the validation error is {self.latest} at step {step}")
+        if self.latest < self.error:
+            self.error, self.state = self.latest, deepcopy(self.model.state_dict())
+
+    def _validate(self) -> float:
+        start = perf_counter()
+        x, y, weight = self.validation
+        error = weighted_errors(apply_in_chunks(self.model.eval(), x), y, weight).mean().item()
+        self.model.train()
+        self.seconds = self.ranks.leaders(perf_counter() - start, x.device)
+        return self.ranks.leaders(error, x.device)
+
+
+@dataclass
+class _Position:
+    """How far a run has come, in steps and in seconds, and when it last validated."""
+
+    done: int = 0
+    elapsed: float = 0.0
+    validated: int = 0
+    validated_at: float = 0.0  # as a share of the budget
+    is_over: bool = False
+    order: Tensor | None = None  # of this epoch's samples
+
+    def next_batch(self, count: int, size: int, device: torch.device) -> Tensor:
+        """All are of one size, as a CUDA graph needs."""
+        first = self.done % (count // size) * size
+        if self.order is None or first == 0:
+            self.order = torch.randperm(count, device=device)
+        self.done += 1
+        return self.order[first : first + size].to(device)
+
+
+def _decay(spent: float) -> float:
+    return min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP))
+
+
+def _diverged(sign: str) -> FloatingPointError:
+    return FloatingPointError(f"training diverged: {sign}. Lower the learning rate")

@@ -1,0 +1,141 @@
+"""Train a ``ShapeMatcher`` for a set time or number of steps."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from time import perf_counter
+from typing import NamedTuple
+
+import torch
+from torch_geometric.data import Data
+from tqdm import tqdm
+
+from tgx._progress import SHARE, progress_bar
+from tgx._storage import StrPath
+from tgx.models._parts.shape_inputs import Inputs
+from tgx.models.shape_matcher import ShapeMatcher
+from tgx.tasks.checkpoints import Checkpoint
+from tgx.tasks.runtime import part_streams, random_state, restore_random_state
+from tgx.tasks.shapes.copies import Copy, make_copies
+from tgx.tasks.shapes.steps import ShapeStep
+from tgx.tasks.stopping import Stop
+
+PREPARING = 0.25  # of the time; twice that if some shape has no copy yet
+MOST_COPIES = 2000  # unless there are more shapes
+STEPS_PER_COPY = 8
+REMESHED = 0.6  # of the steps
+WARM_UP = 0.03
+RATES = {"diffusion": 1.2e-2, "paper": 3e-3, "extrinsic": 3e-3}
+
+
+class Fit(NamedTuple):
+    steps: int
+    copies: int
+    seconds: float
+
+
+@torch.enable_grad()
+def fit_shapes(
+    model: ShapeMatcher,
+    shapes: list[Data],
+    *,
+    seconds: float,
+    steps: float,
+    lr: float | None,
+    augment: bool,
+    seed: int,
+    cache: Path | None,
+    out: StrPath | None,
+    progress: bool,
+    checkpoint: Checkpoint,
+) -> Fit:
+    """Prepare copies, train on them until ``seconds`` or ``steps`` run out, and write the model to ``out``.
+
+    The time covers preparing too, but a resumed run makes the same copies again off the clock. The ranks are
+    those of ``checkpoint``.
+    """
+    start, ranks, state = perf_counter(), checkpoint.ranks, checkpoint.restored
+    device = model.template_face.device
+    with progress_bar(shown=progress, desc="preparing", total=1, bar_format=SHARE) as bar:
+        source = make_copies(model, shapes, augment, seed, cache, ranks)
+        if state:
+            at = _Position(**state["position"])
+            copies = [] if at.is_over else _prepare(source, 0, at.copies[ranks.rank], math.inf, bar)
+        else:
+            wanted = max(len(shapes), int(min(MOST_COPIES, min(steps, 1e9) // STEPS_PER_COPY)) * augment)
+            least, most = (math.ceil(total / ranks.count) for total in (len(shapes), wanted))
+            copies = _prepare(source, least, most, seconds, bar)
+            at = _Position(ranks.gather(len(copies)), ranks.leaders(perf_counter() - start, device))
+        if (total := sum(at.copies)) < len(shapes):
+            warnings.warn(f"there was time to prepare only {total} of {len(shapes)} shapes", stacklevel=1)
+
+        bar.set_description_str("training")
+        step = ShapeStep(model.train(), RATES[model.design] if lr is None else lr, ranks)
+        part_streams(ranks.rank, ranks.count, device)
+        if state:
+            step.load_state_dict(state)
+            restore_random_state(state["random"][ranks.rank], device)
+        shown, begun, draws = bar.n, perf_counter() - at.elapsed, _draws(copies)
+        left = max(seconds - at.preparing, 1e-9)
+        with Stop(ranks) as stop:
+            while not (at.is_over or stop.cut_short):
+                at.done += 1
+                spent, inputs = (
+                    min(max(at.elapsed / left, (at.done - 0.5) / steps), 1),
+                    model._moved(next(draws)),
+                )
+                loss = step(inputs, min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP)))
+                bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+                bar.update(shown + (1 - shown) * spent - bar.n)
+                before, at.elapsed = at.elapsed, ranks.leaders(perf_counter() - begun, device)
+                at.is_over = at.done >= steps or at.elapsed + (at.elapsed - before) >= left
+                if at.is_over:
+                    _check_last_step(model, inputs)
+                if at.is_over or stop.is_asked(device) or checkpoint.is_due(device):
+                    checkpoint.save(
+                        step.state_dict()
+                        | {"position": vars(at), "random": ranks.gather(random_state(device))}
+                    )
+            model.eval().zero_grad()
+            bar.close()
+            stop.save(model, out)
+    return Fit(at.done, total, at.preparing + at.elapsed)
+
+
+@dataclass
+class _Position:
+    """Each rank's number of copies and the seconds that they took, then the steps and seconds of training."""
+
+    copies: list[int]
+    preparing: float
+    done: int = 0
+    elapsed: float = 0.0
+    is_over: bool = False
+
+
+def _prepare(source: Iterator[Copy], shapes: int, wanted: int, seconds: float, bar: tqdm) -> list[Copy]:
+    start, copies = perf_counter(), []
+    for copy in islice(source, wanted):
+        copies.append(copy)
+        spent = (perf_counter() - start) / seconds
+        bar.set_postfix_str(f"{len(copies)} copies", refresh=False)
+        bar.update(min(max(spent, PREPARING * len(copies) / wanted), 1) - bar.n)
+        if spent > PREPARING * (1 if len(copies) >= shapes else 2):
+            break
+    return copies
+
+
+@torch.no_grad()
+def _check_last_step(model: ShapeMatcher, inputs: Inputs) -> None:
+    if not model.eval()(inputs, torch.arange(1, device=model.template_face.device)).isfinite().all():
+        raise FloatingPointError("training diverged in its last step. Lower the learning rate")
+
+
+def _draws(copies: list[Copy]) -> Iterator[Inputs]:
+    kept, remeshed = ([copy for copy in copies if copy.remeshed == kind] or copies for kind in (False, True))
+    while True:
+        pool = remeshed if torch.rand(()) < REMESHED else kept
+        yield pool[int(torch.randint(len(pool), ()))].inputs
