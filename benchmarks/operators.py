@@ -16,12 +16,12 @@ from tgx.datasets import nlse1d
 from tgx.datasets.fields.reading import read_pairs
 from tgx.graph import periodic_grid
 from tgx.models import MNN
+from tgx.tasks.fields.fitting import apply_in_chunks, fit_fields
 from tgx.tasks.fields.samples import fit_normalization, split_samples
 from tgx.tasks.fields.scores import relative_errors
-from tgx.tasks.fields.fitting import apply_in_chunks, fit_fields
-from tgx.tasks.soap_matrices import as_real
 from tgx.tasks.fields.settings import SAMPLES, OperatorSettings, resolve
 from tgx.tasks.runtime import choose_device
+from tgx.tasks.soap_matrices import as_real
 
 TRIALS = [("soap", 1e-2), ("soap", 3e-3), ("adam", 3e-3)]  # every model tries each, and keeps its best
 TIMED_BATCH = 200

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import accuracy, presets
 from tgx.datasets.nodes.generated import block_graph
-from tgx.tasks import settings
+from tgx.tasks.nodes import settings
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import torch_geometric.io.fs
 
 from tgx.datasets.nodes.generated import block_graph
 from tgx.models import load
-from tgx.tasks import classification, demonstration
+from tgx.tasks.nodes import classification, demonstration
 
 
 @pytest.fixture

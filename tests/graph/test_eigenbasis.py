@@ -5,7 +5,9 @@ import torch
 
 from tests.oracles import FORMS, P3, assert_near, cycle, dense_laplacian, in_form, random_graph
 from tests.symmetric_graphs import GRAPHS, complete, grid, ring, star, union, wheel
-from tgx.graph import Eigenbasis, Laplacian, eigensolver, shifts
+from tgx._ops import eigensolver
+from tgx._ops import eigensolver_shifts as shifts
+from tgx.graph import Eigenbasis, Laplacian
 
 KINDS = {
     "sym": {},

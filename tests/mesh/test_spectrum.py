@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.linalg import eigh
 
-from tgx.graph import eigensolver
+from tgx._ops import eigensolver
 from tgx.mesh.spectrum import intrinsic_laplacian, spectrum
 
 trimesh = pytest.importorskip("trimesh")

@@ -8,7 +8,8 @@ from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 
 from tests.oracles import P3, assert_near, assert_same_with_gradients, dense_laplacian, leaf, random_graph
 from tests.symmetric_graphs import GRAPHS, grid, ring, star, union
-from tgx.graph import Eigenbasis, eigensolver
+from tgx._ops import eigensolver
+from tgx.graph import Eigenbasis
 from tgx.nn.spectral_conv import SpectralConv
 from tgx.nn.spline_spectral_conv import SplineSpectralConv
 

@@ -15,8 +15,8 @@ from tests import jobs
 from tests.ranks import PROCESSES, on_ranks
 from tgx import models, tasks
 from tgx.datasets.nodes.generated import block_graph
-from tgx.tasks import field_training
 from tgx.tasks.checkpoints import Checkpoint
+from tgx.tasks.fields import fitting as field_training
 from tgx.tasks.fields.steps import Step
 
 VERSION_1 = Path(__file__).with_name("checkpoints_version1")
@@ -107,7 +107,7 @@ def test_a_resumed_job_gets_only_the_time_that_is_left(tmp_path, monkeypatch):
 def test_version_1_checkpoints_go_on(name, tmp_path):
     job = partial(JOBS[name], checkpoint=shutil.copy(VERSION_1 / name, tmp_path), checkpoint_seconds=0)
     # Generated data may round differently on another processor, so its fingerprint is fixed.
-    module = {"classify": "classification", "soap": "operator_training", "match": "matching"}[name]
+    module = {"classify": "nodes.classification", "soap": "fields.training", "match": "shapes.matching"}[name]
     with patch(f"tgx.tasks.{module}.fingerprint", return_value="0"), patch.object(Checkpoint, "save") as save:
         result = job()
     assert save.call_count == 2

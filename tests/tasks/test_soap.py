@@ -3,8 +3,8 @@ import torch
 
 from tgx.graph import cluster_tree, periodic_grid
 from tgx.models import MNN
-from tgx.tasks.soap_matrices import PADDING, as_real, matrix_positions
 from tgx.tasks.soap import DECAY, EPSILON, MOMENTUM, Soap
+from tgx.tasks.soap_matrices import PADDING, as_real, matrix_positions
 
 
 @pytest.mark.parametrize(

@@ -66,8 +66,8 @@ class Classify(Training):
         self._check_flags()
         from tgx.cli.graph_summary import summarize
         from tgx.distributed.ranks import Ranks
-        from tgx.tasks.outputs import check_outputs
         from tgx.tasks.nodes.prediction import load_classifier
+        from tgx.tasks.outputs import check_outputs
         from tgx.tasks.runtime import choose_device
 
         choose_device(self.device)

@@ -8,7 +8,7 @@ from torch_geometric.data import Data
 from tgx.cli.command import Report
 from tgx.datasets.nodes.splits import MASKS
 from tgx.datasets.nodes.words import some
-from tgx.tasks import inputs
+from tgx.tasks.nodes import inputs
 from tgx.tasks.nodes.table_columns import columns_of
 
 MOST_LISTED = 20

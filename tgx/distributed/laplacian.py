@@ -6,11 +6,11 @@ from torch import Tensor
 from tgx._ops.chebyshev import Operator
 from tgx._ops.csr import Csr, index_dtype, sort_rows
 from tgx._ops.halo import PartitionedCsr
+from tgx._ops.series.laplacian_entries import check_normalization, laplacian_entries, sum_at, without_loops
 from tgx.distributed.directory import NodeIndex, Route, find_route
 from tgx.distributed.ranks import Ranks
 from tgx.graph import Laplacian
 from tgx.graph.edges import check_length, check_positive, edge_list
-from tgx._ops.series.laplacian_entries import check_normalization, laplacian_entries, sum_at, without_loops
 from tgx.graph.pattern import agree, warn_of_direction
 
 

@@ -10,10 +10,10 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from tgx._ops.series.laplacian_entries import check_normalization
 from tgx._ops.sparse.features import to_dense
 from tgx.graph.coarsening import _checked_batch
 from tgx.graph.edges import check_indices, check_length, check_positive, count_nodes, edge_list
-from tgx._ops.series.laplacian_entries import check_normalization
 from tgx.graph.fourier import Blocks, cut_into_blocks, to_modes, to_nodes
 from tgx.graph.laplacian import Laplacian
 from tgx.graph.modes import lowest_modes

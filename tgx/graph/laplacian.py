@@ -9,8 +9,8 @@ from torch_geometric.typing import SparseTensor
 from tgx._migrations.layers import pickled_laplacian
 from tgx._ops.chebyshev import Operator
 from tgx._ops.csr import Csr
-from tgx.graph.edges import MAX_NODES, check_indices, check_length, count_nodes, edge_list
 from tgx._ops.series.laplacian_entries import check_normalization, degrees_of, laplacian_entries
+from tgx.graph.edges import MAX_NODES, check_indices, check_length, count_nodes, edge_list
 from tgx.graph.movable import Movable
 from tgx.graph.pattern import laplacian_pattern
 

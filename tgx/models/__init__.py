@@ -1,11 +1,11 @@
 """Whole networks, and their files."""
 
+from tgx.models._parts.files import load, save
 from tgx.models.bernnet import BernNet
 from tgx.models.chebnet import ChebNet
 from tgx.models.chebnet2 import ChebNetII
 from tgx.models.decoupled import DecoupledNet
 from tgx.models.favard import FavardGNN
-from tgx.models._parts.files import load, save
 from tgx.models.gcn import GCN
 from tgx.models.gpr import GPRGNN
 from tgx.models.jacobi import JacobiConv

@@ -11,7 +11,14 @@ from tgx.mesh.resampling import Resampled, to_resolution
 from tgx.mesh.validation import check_mesh, name_of
 from tgx.models._parts.refinement import isometry_prior
 from tgx.models._parts.shape_experience import Experience, check_experience, misfit
-from tgx.models._parts.shape_inputs import MODES, Inputs, diffusion_inputs, extrinsic_inputs, low_modes, paper_inputs
+from tgx.models._parts.shape_inputs import (
+    MODES,
+    Inputs,
+    diffusion_inputs,
+    extrinsic_inputs,
+    low_modes,
+    paper_inputs,
+)
 from tgx.models.shape_networks import DiffusionNetwork, ExtrinsicNetwork, PaperNetwork
 
 INPUTS: dict[str, Callable[[Tensor, Tensor], Inputs]] = {

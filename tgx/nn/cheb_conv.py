@@ -6,12 +6,12 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 
+from tgx._ops.series.laplacian_entries import check_normalization
 from tgx._ops.series.reference import chebyshev_terms
 from tgx._ops.series.rounding import compute_dtype
 from tgx._ops.sparse.features import matmul, to_dense
 from tgx.filters.basis import MAX_DEGREE
 from tgx.graph import Laplacian
-from tgx._ops.series.laplacian_entries import check_normalization
 from tgx.graph.terms import TERMS_OF
 from tgx.nn._parts.linear import is_plain, prepare_linear
 from tgx.nn._parts.polynomial import (

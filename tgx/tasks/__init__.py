@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tgx.tasks.nodes.classification import classify
-    from tgx.tasks.nodes.demonstration import demo
-    from tgx.tasks.shapes.matching import evaluate_matcher, predict_matches, train_matcher
     from tgx.tasks.fields.prediction import predict_operator
     from tgx.tasks.fields.training import train_operator
+    from tgx.tasks.nodes.classification import classify
+    from tgx.tasks.nodes.demonstration import demo
     from tgx.tasks.nodes.prediction import predict
+    from tgx.tasks.shapes.matching import evaluate_matcher, predict_matches, train_matcher
 
 __all__ = [
     "classify",

@@ -5,7 +5,15 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from tgx.mesh.geodesy.polar import TIE, Patches, align_origin, check_extent, polar_patches, sum_patches, turn_towards
+from tgx.mesh.geodesy.polar import (
+    TIE,
+    Patches,
+    align_origin,
+    check_extent,
+    polar_patches,
+    sum_patches,
+    turn_towards,
+)
 from tgx.mesh.seams import weld
 
 

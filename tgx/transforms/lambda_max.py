@@ -6,8 +6,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from tgx.graph.edges import check_indices, check_length, check_positive, edge_list, graph_of
 from tgx._ops.series.laplacian_entries import check_normalization, laplacian_entries
+from tgx.graph.edges import check_indices, check_length, check_positive, edge_list, graph_of
 from tgx.graph.pattern import is_symmetric
 
 DENSE_NODES = 256

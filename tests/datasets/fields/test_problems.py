@@ -10,7 +10,8 @@ import torch
 from safetensors.torch import save
 from torch.testing import assert_close
 
-from tgx.datasets import ks1d, nlse1d, nlse2d, problems
+from tgx.datasets import ks1d, nlse1d, nlse2d
+from tgx.datasets.fields import problems
 from tgx.datasets.fields.problems import PROBLEMS
 
 GRIDS = {"nlse1d": (320,), "nlse2d": (80, 80), "ks1d": (320,), "ks2d": (64, 64)}

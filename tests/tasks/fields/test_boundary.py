@@ -5,7 +5,8 @@ from scipy.ndimage import gaussian_filter
 
 from tgx.datasets import ks1d, nlse1d
 from tgx.datasets.fields.reading import read_pairs
-from tgx.tasks import field_trial, train_operator
+from tgx.tasks import train_operator
+from tgx.tasks.fields import boundary_trial as field_trial
 from tgx.tasks.fields.boundary import choose_boundary
 from tgx.tasks.fields.samples import split_samples
 

@@ -7,12 +7,12 @@ from torch.nn import Conv1d
 
 from tgx.graph import periodic_grid
 from tgx.models import MNN
-from tgx.tasks import field_training
+from tgx.tasks.fields import fitting as field_training
+from tgx.tasks.fields.fitting import fit_fields
 from tgx.tasks.fields.samples import fit_normalization, split_samples
 from tgx.tasks.fields.scores import relative_errors
-from tgx.tasks.fields.steps import GraphedStep, Step, weighted_errors
-from tgx.tasks.fields.fitting import fit_fields
 from tgx.tasks.fields.settings import OperatorSettings, resolve
+from tgx.tasks.fields.steps import GraphedStep, Step, weighted_errors
 
 OPTIMIZERS = ["soap", "adam", "nadam"]
 

@@ -8,7 +8,8 @@ from tgx.datasets import load_dataset
 from tgx.datasets.nodes.generated import block_graph
 from tgx.models import load
 from tgx.models._parts.registry import MODELS
-from tgx.tasks import classification, classify, predict
+from tgx.tasks import classify, predict
+from tgx.tasks.nodes import classification
 from tgx.tasks.nodes.feature_scaling import default_normalization
 from tgx.tasks.nodes.settings import DEFAULTS, Settings, resolve
 from tgx.tasks.nodes.splitting import split_nodes

@@ -12,8 +12,9 @@ from tests import jobs
 from tgx.datasets.nodes.generated import block_graph
 from tgx.models import load
 from tgx.models._parts.files import checksum
-from tgx.tasks import classification, classify, predict, splitting
+from tgx.tasks import classify, predict
 from tgx.tasks.checkpoints import Checkpoint
+from tgx.tasks.nodes import classification, splitting
 from tgx.tasks.nodes.job import NodeJob
 
 pytestmark = pytest.mark.filterwarnings("ignore:the graph is directed", "ignore:the model has no record")

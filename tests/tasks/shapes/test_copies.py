@@ -11,7 +11,7 @@ import torch
 from tests import jobs
 from tests.surfaces import blob
 from tgx.models import ShapeMatcher
-from tgx.tasks import shape_copies
+from tgx.tasks.shapes import copies as shape_copies
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")

@@ -7,7 +7,9 @@ from tests.surfaces import blob
 from tgx.mesh import match_scores
 from tgx.mesh.resampling import decimate, subdivide, unchanged
 from tgx.models import ShapeMatcher
-from tgx.tasks import evaluate_matcher, predict_matches, shape_steps, shape_training, train_matcher
+from tgx.tasks import evaluate_matcher, predict_matches, train_matcher
+from tgx.tasks.shapes import fitting as shape_training
+from tgx.tasks.shapes import steps as shape_steps
 
 SMALL = {"width": 8, "depth": 1, "resolution": 150, "root": None}
 

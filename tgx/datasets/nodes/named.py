@@ -11,7 +11,7 @@ from typing import Any
 from torch_geometric.data import Data
 
 from tgx._storage import locked
-from tgx.datasets import raw_files
+from tgx.datasets.nodes import raw_files
 
 _FAMILIES = {
     "Planetoid": ("Cora", "CiteSeer", "PubMed"),

@@ -12,9 +12,9 @@ from numpy.lib import format as npy
 from scipy.sparse import csr_array
 from torch_geometric.data import Data
 
+from tgx.datasets.limits import check_limit
 from tgx.datasets.nodes.classes import number_classes
 from tgx.datasets.nodes.feature_dtype import narrowed
-from tgx.datasets.limits import check_limit
 from tgx.datasets.nodes.splits import MASKS
 from tgx.datasets.nodes.structure import STRUCTURE, structural_features
 from tgx.datasets.nodes.words import plain_name, some

@@ -14,8 +14,8 @@ from tgx._naming import naming
 from tgx.datasets.shapes.archives import read_faust_zip, read_npz_shapes
 from tgx.datasets.shapes.folders import find_meshes, find_point_files
 from tgx.mesh.io.files import read, read_bytes
-from tgx.mesh.registration import FEWEST_POINTS, check_registered
 from tgx.mesh.io.text import Lines, Table, decode
+from tgx.mesh.registration import FEWEST_POINTS, check_registered
 from tgx.mesh.validation import check_surface
 
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from tgx.mesh.geodesy.corners import Corners, find_corners
 from tgx.mesh.geodesy.paths import as_sorted, where
-from tgx.mesh.surface import clean_faces, vertex_components, wind_consistently
 from tgx.mesh.geodesy.unfolding import Unfolding
+from tgx.mesh.surface import clean_faces, vertex_components, wind_consistently
 
 MAX_MEAN_NEIGHBORS = 512
 # Lengths this close are equal but for the rounding of float32 positions.

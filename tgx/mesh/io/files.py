@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 
 from tgx._naming import naming
 from tgx._storage import StrPath, write_atomically
-from tgx.mesh import obj, off, ply, stl
+from tgx.mesh.io import obj, off, ply, stl
 from tgx.mesh.io.limits import check_limit
 from tgx.mesh.io.polygons import Polygons, triangulate
 from tgx.mesh.io.precision import survives_rounding

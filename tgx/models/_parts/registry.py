@@ -1,9 +1,9 @@
 """Every model, under the name that its files and the command line know it by."""
 
+from tgx.models._parts.classifier import NodeClassifier
 from tgx.models.bernnet import BernNet
 from tgx.models.chebnet import ChebNet
 from tgx.models.chebnet2 import ChebNetII
-from tgx.models._parts.classifier import NodeClassifier
 from tgx.models.decoupled import DecoupledNet
 from tgx.models.favard import FavardGNN
 from tgx.models.gcn import GCN

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from tgx.tasks.fields.samples import fit_normalization
 from tgx.tasks.fields.fitting import apply_in_chunks, fit_fields
+from tgx.tasks.fields.samples import fit_normalization
 from tgx.tasks.fields.settings import Boundary, OperatorSettings, resolve
 from tgx.tasks.runtime import seeded
 

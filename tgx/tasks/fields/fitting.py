@@ -17,8 +17,8 @@ from tgx._progress import SHARE, progress_bar
 from tgx.distributed.ranks import Ranks
 from tgx.tasks.checkpoints import Checkpoint, moments_of, restore_moments
 from tgx.tasks.fields.samples import Samples
-from tgx.tasks.fields.steps import GraphedStep, Step, weighted_errors
 from tgx.tasks.fields.settings import OperatorSettings
+from tgx.tasks.fields.steps import GraphedStep, Step, weighted_errors
 from tgx.tasks.runtime import random_state, restore_random_state
 from tgx.tasks.stopping import Stop
 

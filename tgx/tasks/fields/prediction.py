@@ -12,9 +12,9 @@ from tgx._storage import StrPath
 from tgx.datasets.fields.reading import read_inputs, read_positions
 from tgx.models import MNN, load
 from tgx.tasks import outputs
-from tgx.tasks.fields.positions import match_positions
-from tgx.tasks.fields.input_range import FORCE, check_inputs
 from tgx.tasks.fields.fitting import apply_in_chunks
+from tgx.tasks.fields.input_range import FORCE, check_inputs
+from tgx.tasks.fields.positions import match_positions
 from tgx.tasks.runtime import Device, choose_device
 
 COARSEST_ROUNDING = 0.01  # of an input's spread

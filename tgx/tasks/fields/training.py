@@ -12,8 +12,8 @@ from torch import Tensor
 
 from tgx._migrations.fields import complete_result, version_1_scales, version_1_weight
 from tgx._storage import StrPath
-from tgx.datasets.fields.reading import Pairs, read_pairs
 from tgx.datasets.fields.problems import PROBLEMS
+from tgx.datasets.fields.reading import Pairs, read_pairs
 from tgx.distributed.ranks import Ranks
 from tgx.graph import cluster_tree, periodic_grid
 from tgx.graph.grid import fitting_leaves
@@ -22,12 +22,12 @@ from tgx.tasks import outputs
 from tgx.tasks.arguments import MINUTES, check_budget, check_choice, check_count
 from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
 from tgx.tasks.fields.boundary import choose_boundary
+from tgx.tasks.fields.boundary_trial import is_worth_a_trial, try_boundaries
 from tgx.tasks.fields.copies import find_originals, split_originals
+from tgx.tasks.fields.fitting import apply_in_chunks, fit_fields
 from tgx.tasks.fields.input_range import describe_inputs
 from tgx.tasks.fields.samples import Normalization, Samples, fit_normalization
 from tgx.tasks.fields.scores import relative_errors, score
-from tgx.tasks.fields.fitting import apply_in_chunks, fit_fields
-from tgx.tasks.fields.boundary_trial import is_worth_a_trial, try_boundaries
 from tgx.tasks.fields.settings import (
     SAMPLES,
     Boundary,

@@ -13,15 +13,16 @@ from tgx._storage import StrPath
 from tgx.distributed.ranks import Ranks
 from tgx.models._parts.classifier import NodeClassifier
 from tgx.models._parts.registry import MODELS
-from tgx.tasks import outputs, scores
+from tgx.tasks import outputs
 from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
+from tgx.tasks.nodes import scores
 from tgx.tasks.nodes.job import NodeJob
 from tgx.tasks.nodes.repeated_runs import train_runs
-from tgx.tasks.runtime import Device, choose_device, seeded
 from tgx.tasks.nodes.seen_nodes import record_nodes
 from tgx.tasks.nodes.settings import Partition, Settings, Split
-from tgx.tasks.stopping import Stop
 from tgx.tasks.nodes.table_columns import with_features
+from tgx.tasks.runtime import Device, choose_device, seeded
+from tgx.tasks.stopping import Stop
 from tgx.transforms.chebyshev_terms import check_terms_path
 
 

@@ -16,7 +16,7 @@ from tgx.distributed import PartitionedLaplacian, partition
 from tgx.distributed.ranks import Ranks
 from tgx.graph.edges import check_indices, check_length, edge_list, graph_of
 from tgx.models._parts.classifier import NodeClassifier
-from tgx.tasks import inputs
+from tgx.tasks.nodes import inputs
 from tgx.tasks.nodes.settings import Partition
 from tgx.transforms.chebyshev_terms import chebyshev_terms
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx.graph.edges import edge_list, graph_of
-from tgx.tasks import inputs
+from tgx.tasks.nodes import inputs
 
 # The columns of `node_hashes`: a node's id, its features, and these with all features within 1 and 3 hops.
 ID, FEATURES, NEAR, FAR = range(4)

@@ -19,16 +19,16 @@ from tgx.graph.edges import edge_list, graph_of
 from tgx.models import DecoupledNet
 from tgx.models._parts.classifier import NodeClassifier
 from tgx.models._parts.columns import indicators
-from tgx.models.preprocessing import Preprocessing
 from tgx.models._parts.registry import MODELS
-from tgx.tasks import inputs
+from tgx.models.preprocessing import Preprocessing
 from tgx.tasks.arguments import check_choice
+from tgx.tasks.nodes import inputs
 from tgx.tasks.nodes.feature_scaling import default_normalization
 from tgx.tasks.nodes.feeds import Feed, GraphPart, MiniBatches, WholeGraph, default_partition
-from tgx.tasks.runtime import check_seed
 from tgx.tasks.nodes.settings import Partition, Settings, Split, check_runs, resolve
 from tgx.tasks.nodes.splitting import Splits, default_split
 from tgx.tasks.nodes.table_columns import columns_of
+from tgx.tasks.runtime import check_seed
 
 PATIENT_STEPS, LEAST_PATIENCE = 200, 5  # the default with mini-batches, in steps and in epochs
 

@@ -12,10 +12,11 @@ from tgx._storage import StrPath
 from tgx.datasets.nodes.words import folded, some
 from tgx.models import MNN, load
 from tgx.models._parts.classifier import NodeClassifier
-from tgx.tasks import inputs, outputs, scores
-from tgx.tasks.runtime import Device, choose_device
+from tgx.tasks import outputs
+from tgx.tasks.nodes import inputs, scores
 from tgx.tasks.nodes.seen_nodes import find_seen
 from tgx.tasks.nodes.table_columns import as_trained, with_features
+from tgx.tasks.runtime import Device, choose_device
 
 
 @dataclass(frozen=True, kw_only=True)

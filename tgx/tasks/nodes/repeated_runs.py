@@ -8,13 +8,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 from tgx.models._parts.classifier import NodeClassifier
-from tgx.tasks import scores
 from tgx.tasks.checkpoints import Checkpoint
+from tgx.tasks.nodes import scores
 from tgx.tasks.nodes.feeds import Feed
 from tgx.tasks.nodes.job import NodeJob
+from tgx.tasks.nodes.training import Run
 from tgx.tasks.runtime import part_streams, random_state, restore_random_state, seeded
 from tgx.tasks.stopping import Stop
-from tgx.tasks.nodes.training import Run
 
 
 class Outcome(NamedTuple):

@@ -28,8 +28,8 @@ from tgx.tasks import outputs
 from tgx.tasks.arguments import MINUTES, check_budget, check_count
 from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
-from tgx.tasks.shapes.scoring import draw_curve, score_shapes, without_copies
 from tgx.tasks.shapes.fitting import fit_shapes
+from tgx.tasks.shapes.scoring import draw_curve, score_shapes, without_copies
 
 Shapes = StrPath | Sequence[Data]
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tgx.datasets.nodes.feature_dtype import narrowed
 from tgx.datasets.limits import check_limit
+from tgx.datasets.nodes.feature_dtype import narrowed
 from tgx.datasets.nodes.tables.table import FLOAT32_MAX, Table
 from tgx.datasets.nodes.words import ABSENT, folded, some
 from tgx.models._parts.columns import Column, channel_count, unused
