@@ -90,7 +90,7 @@ def test_no_holdout_and_no_cache(tgx):
         (f"{TRAIN} uneven", "uneven/b.off has 50 vertices, but uneven/a.off has 60"),
         (f"{TRAIN} empty", "empty"),
         (f"{TRAIN} nan", "nan/b.obj"),
-        (f"{TRAIN} shapes --holdout 5", "with 5 shapes, holdout must be a whole number from 0 to 4, not 5"),
+        (f"{TRAIN} shapes --holdout 5", "with 5 shapes, holdout must be a whole number from 0 to 4, got 5"),
         (f"{TRAIN} shapes --holdout 0 --plot c.png", "no shape is held out"),
         (f"{TRAIN} shapes --minutes 1", "minutes or steps"),
         (f"{TRAIN} shapes --out shapes/1.ply", "one of the inputs"),

@@ -52,7 +52,7 @@ def test_fit_recovers_a_smooth_response_at_high_degree(basis, K):
     [
         (lambda: Bernstein(-1), "got -1"),
         (lambda: Chebyshev(2.5), "got 2.5"),
-        (lambda: Bernstein(10**9), "0 to 1000"),
+        (lambda: Bernstein(10**9), "0 to 1,000"),
         (lambda: Bernstein(2).response(torch.ones(4), LAM), r"3 coefficients.*\[4\]"),
         (lambda: Bernstein(2).fit(lambda lam: (lam - 1).log()), "got nan at λ"),
         (lambda: Bernstein(2).fit(lambda lam: lam[:3]), r"got shape \[3\]"),

@@ -132,8 +132,8 @@ def test_a_version_1_file_gives_its_logits():
     ("options", "message"),
     [
         ({"design": "best"}, "unknown design 'best'"),
-        ({"width": 0}, "width must be .* not 0"),
-        ({"resolution": 2.5}, "resolution must be .* not 2.5"),
+        ({"width": 0}, "width must be .* got 0"),
+        ({"resolution": 2.5}, "resolution must be .* got 2.5"),
         ({"design": "paper", "depth": 3}, "depth is for the diffusion design"),
     ],
 )

@@ -1,12 +1,12 @@
 """Named arrays from an ``.npy``, ``.npz`` or ``.pt`` file. Nothing is ever unpickled."""
 
 import math
-import os
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 from zipfile import ZipFile
 
 import numpy as np
@@ -14,7 +14,7 @@ import torch
 from numpy.lib import format as npy
 from torch import Tensor
 
-from tgx.datasets.limits import check_limit
+from tgx._checks import check_limit
 
 BLOCK_BYTES = 2**20
 
@@ -30,60 +30,86 @@ def report_damage(suffix: str) -> Iterator[None]:
             "it is damaged, or holds objects other than tensors, which are never loaded"
         ) from None
     except Exception as error:  # zipfile, zlib, numpy and torch each raise kinds of their own
+        if isinstance(error, OSError) and error.filename:  # it could not be opened
+            raise
         cause = str(error).partition("\n")[0][:80] or type(error).__name__
         raise ValueError(f"it is damaged or not a {suffix} file ({cause})") from error
 
 
-def read_arrays(path: Path, needed: list[str], optional: list[str]) -> dict[str, Any]:
-    suffix = path.suffix.lower()
-    kinds = [".npy"] * (needed == ["x"]) + [".npz", ".pt"]
-    with path.expanduser().open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        check_limit(path, size, "bytes")
-        if suffix not in kinds:
-            raise ValueError(f"expected a {' or '.join(kinds)} file with {' and '.join(needed)}")
-        if suffix == ".npy":
-            return {"x": _read_npy(path, file, size, "x")}
-        if suffix == ".pt":
-            _check_checksums(path, file)
-            with report_damage(suffix):
-                stored = torch.load(file, map_location="cpu", weights_only=True)
-            if isinstance(stored, Tensor) and needed == ["x"]:
-                stored = {"x": stored}
-            if not isinstance(stored, dict):
-                raise ValueError(
-                    f"it holds a {type(stored).__name__}, not a dict with {' and '.join(needed)}"
-                )
-            arrays = {key: stored[key] for key in _find_keys(list(stored), needed, optional)}
-            for value in arrays.values():  # an expanded tensor is far larger than its file
-                check_limit(path, value.numel() if isinstance(value, Tensor) else 0, "values in one array")
-            return arrays
-        with report_damage(suffix):
-            archive = ZipFile(file)
-        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        arrays = {}
-        for key in _find_keys(list(members), needed, optional):
-            with report_damage(suffix):
-                member = archive.open(members[key])
-            with member:
-                arrays[key] = _read_npy(path, member, members[key].file_size, key)
-                with report_damage(suffix):
-                    _read_to_end(member)  # a damaged header may have claimed less than there is
-        return arrays
+class StoredArray(NamedTuple):
+    """An ``.npy`` file, alone or in an ``.npz``. Nothing is allocated until its header has passed."""
+
+    name: str
+    open: Callable[[], IO[bytes]]
+    size: int
+    suffix: str
+
+    def header(self) -> tuple[tuple[int, ...], np.dtype]:
+        with report_damage(self.suffix), self.open() as file:
+            old = npy.read_magic(file) == (1, 0)
+            shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+        if dtype.hasobject:
+            raise ValueError(f"{self.name} holds pickled objects, which are never loaded; save a plain array")
+        check_limit("it", math.prod(shape), "values in one array")
+        check_limit("it", claimed := math.prod(shape) * dtype.itemsize, "bytes")
+        if claimed > self.size:
+            raise ValueError(f"it is damaged: {self.name} claims the shape {list(shape)} but holds less data")
+        return shape, dtype
+
+    def read(self) -> np.ndarray:
+        self.header()
+        with report_damage(self.suffix), self.open() as file:
+            array = npy.read_array(file, allow_pickle=False)
+            _read_to_end(file)  # a damaged header may have claimed less than there is
+        return array
 
 
-def _check_checksums(path: Path, file: IO[bytes]) -> None:
-    """``torch.load`` tests none. Its older format has none, and ``torch.save`` can be told to write zeros."""
-    if file.read(2) == b"PK":
-        with report_damage(path.suffix):
+@contextmanager
+def open_npz(path: Path) -> Iterator[dict[str, StoredArray]]:
+    with path.open("rb") as file:
+        with report_damage(".npz"):
             archive = ZipFile(file)
-        members = archive.infolist()
-        check_limit(path, sum(member.file_size for member in members), "bytes")
-        with report_damage(path.suffix):
+        members = {each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")}
+        yield {
+            name: StoredArray(name, partial(archive.open, member), member.file_size, ".npz")
+            for name, member in members.items()
+        }
+
+
+def read_arrays(path: Path, needed: list[str], optional: Sequence[str] = ()) -> dict[str, Any]:
+    """The errors do not name the file: call it inside ``naming``."""
+    path, suffix = path.expanduser(), path.suffix.lower()
+    check_limit("it", size := path.stat().st_size, "bytes")
+    if suffix not in (kinds := [".npy"] * (needed == ["x"]) + [".npz", ".pt"]):
+        raise ValueError(f"expected a {' or '.join(kinds)} file with {' and '.join(needed)}")
+    if suffix == ".npy":
+        return {"x": StoredArray("x", lambda: path.open("rb"), size, suffix).read()}
+    if suffix == ".npz":
+        with open_npz(path) as stored:
+            return {key: array.read() for key, array in _choose(stored, needed, optional).items()}
+    loaded = _load_pt(path)
+    if isinstance(loaded, Tensor) and needed == ["x"]:
+        loaded = {"x": loaded}
+    if not isinstance(loaded, dict):
+        raise ValueError(f"it holds a {type(loaded).__name__}, not a dict with {' and '.join(needed)}")
+    arrays = _choose(loaded, needed, optional)
+    for value in arrays.values():  # an expanded tensor is far larger than its file
+        check_limit("it", value.numel() if isinstance(value, Tensor) else 0, "values in one array")
+    return arrays
+
+
+def _load_pt(path: Path) -> Any:
+    """torch tests no checksum. Its older format has none, and ``torch.save`` can be told to write zeros."""
+    with path.open("rb") as file:
+        with report_damage(".pt"):
+            members = (archive := ZipFile(file)).infolist() if file.read(2) == b"PK" else []
+        check_limit("it", sum(member.file_size for member in members), "bytes")
+        with report_damage(".pt"):
             for member in members if any(member.CRC for member in members) else []:
                 with archive.open(member) as opened:
                     _read_to_end(opened)
-    file.seek(0)
+            file.seek(0)
+            return torch.load(file, map_location="cpu", weights_only=True)
 
 
 def _read_to_end(member: IO[bytes]) -> None:
@@ -92,34 +118,11 @@ def _read_to_end(member: IO[bytes]) -> None:
         pass
 
 
-def _find_keys(stored: list[Any], needed: list[str], optional: list[str]) -> list[str]:
+def _choose(stored: dict[str, Any], needed: list[str], optional: Sequence[str]) -> dict[str, Any]:
     if missing := [key for key in needed if key not in stored]:
-        held = ", ".join(str(key)[:30] for key in stored[:12]) or "no arrays"
+        held = ", ".join(str(key)[:30] for key in list(stored)[:12]) or "no arrays"
         raise ValueError(f"no array is named {' or '.join(missing)}; it holds {held}")
-    return [key for key in needed + optional if key in stored]
-
-
-def _read_npy(path: Path, file: IO[bytes], size: int, key: str) -> np.ndarray:
-    """Allocate nothing until the header has passed."""
-    with report_damage(path.suffix):
-        old = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
-    _check_dtype(dtype, key)
-    check_limit(path, math.prod(shape), "values in one array")
-    check_limit(path, math.prod(shape) * dtype.itemsize, "bytes")
-    if math.prod(shape) * dtype.itemsize > size:
-        raise ValueError(f"it is damaged: {key} claims the shape {list(shape)} but holds less data")
-    with report_damage(path.suffix):
-        file.seek(0)
-        return npy.read_array(file, allow_pickle=False)
-
-
-def _check_dtype(dtype: np.dtype, name: str) -> None:
-    if dtype.hasobject:
-        raise ValueError(f"{name} holds objects, which are never loaded; save a plain array of numbers")
-    if dtype.kind not in "biuf":
-        hint = "; make the real and imaginary parts two channels" if dtype.kind == "c" else ""
-        raise ValueError(f"{name} must hold real numbers, not {dtype}{hint}")
+    return {key: stored[key] for key in [*needed, *optional] if key in stored}
 
 
 def as_array(values: Any, name: str) -> np.ndarray:
@@ -131,7 +134,9 @@ def as_array(values: Any, name: str) -> np.ndarray:
         values = values.numpy(force=True)
     if not isinstance(values, np.ndarray):
         raise ValueError(f"{name} must be an array or a tensor, not a {type(values).__name__}")
-    _check_dtype(values.dtype, name)
+    if values.dtype.kind not in "biuf":
+        hint = "; make the real and imaginary parts two channels" if values.dtype.kind == "c" else ""
+        raise ValueError(f"{name} must hold real numbers, not {values.dtype}{hint}")
     if not values.size:
         raise ValueError(f"{name} is empty: its shape is {list(values.shape)}")
     return values

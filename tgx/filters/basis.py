@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from numbers import Integral
 from warnings import warn
 
 import torch
@@ -11,6 +10,7 @@ from scipy.fft import dct
 from scipy.optimize import nnls
 from torch import Tensor
 
+from tgx._checks import check_count
 from tgx.filters.quadrature import gauss_legendre
 from tgx.filters.values import Response, values_of
 
@@ -25,8 +25,7 @@ class Basis(ABC):
     """K + 1 polynomials in λ that span those of degree K. A subclass need only give ``evaluate``."""
 
     def __init__(self, K: int) -> None:
-        if not isinstance(K, Integral) or not 0 <= int(K) <= MAX_DEGREE:
-            raise ValueError(f"the degree K must be an integer from 0 to {MAX_DEGREE}, got {K!r}")
+        check_count("the degree K", K, 0, MAX_DEGREE)
         self.K: int = int(K)
 
     @abstractmethod

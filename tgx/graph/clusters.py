@@ -3,7 +3,6 @@
 Model files hold the points and rebuild the tree, so what this module computes from them must never change.
 """
 
-import math
 from collections.abc import Iterable
 from operator import index
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tgx._checks import check_amount, check_count
 from tgx.graph.box_tree import BoxTree, assemble
 
 MAX_POINTS = 1 << 20
@@ -84,10 +84,8 @@ def _check(pos: Tensor, leaf: int, eta: float) -> Tensor:
         raise ValueError(f"pos must be real [points ≥ 1, 1 to 3], got {list(pos.shape)} of {pos.dtype}")
     if len(pos) > MAX_POINTS:
         raise ValueError(f"pos has {len(pos)} points, more than the limit of {MAX_POINTS}")
-    if leaf < 2:
-        raise ValueError(f"leaf must be at least 2, not {leaf}")
-    if not 0 < eta < math.inf:
-        raise ValueError(f"eta must be positive and finite, not {eta}")
+    check_count("leaf", leaf, 2)
+    check_amount("eta", eta)
     points = pos.detach().to("cpu", torch.float64, copy=True)
     if len(bad := (~points.isfinite()).any(1).nonzero()):
         raise ValueError(f"pos must be finite, but point {int(bad[0])} is {points[int(bad[0])].tolist()}")

@@ -1,7 +1,6 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from itertools import accumulate
-from numbers import Integral
 from typing import Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from tgx._checks import check_count
 from tgx._ops.series.laplacian_entries import check_normalization
 from tgx._ops.sparse.features import to_dense
 from tgx.graph.coarsening import _checked_batch
@@ -58,8 +58,7 @@ class Eigenbasis(Movable):
         self_loops: bool = False,
         mass: Tensor | None = None,
     ) -> None:
-        if not isinstance(k, Integral) or int(k) < 1:
-            raise ValueError(f"k must be an integer of at least 1, got {k!r}")
+        check_count("k", k)
         check_normalization(normalization)
         if isinstance(edge_index, Laplacian):
             raise TypeError("Eigenbasis takes the arguments of a Laplacian, not one that is already built")

@@ -8,6 +8,7 @@ import torch
 from scipy.spatial import cKDTree
 from torch import Tensor
 
+from tgx._checks import check_amount
 from tgx.mesh.surface import clean_faces, vertex_normals, wind_consistently
 
 SECTORS, HALVES, SHELLS, COSINES = 8, 2, 2, 11
@@ -22,8 +23,7 @@ def shot(pos: Tensor, face: Tensor, radius: float) -> Tensor:
     A row is ``[8 sectors, 2 halves, 2 shells, 11 cosines]``, flattened. It is zero for a vertex with no
     neighbours or in no triangle. Normals point outward, whatever the triangles' winding.
     """
-    if not 0 < radius < math.inf:
-        raise ValueError(f"radius must be positive and finite, got {radius}")
+    check_amount("radius", radius)
     descriptors = torch.zeros(len(pos), CHANNELS, dtype=pos.dtype)
     used, corners = clean_faces(face.cpu()).unique(return_inverse=True)
     if len(used):

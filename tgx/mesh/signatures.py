@@ -1,11 +1,11 @@
 """Descriptors of vertices from a mesh's spectrum. Both are ``[V, channels]``, in the spectrum's units."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from tgx._checks import check_amount
 from tgx.mesh.spectrum import Spectrum
 
 
@@ -23,8 +23,7 @@ def wave_signature(spectrum: Spectrum, energies: Tensor | Sequence[float], sigma
     Eigenvalues of 0 take no part. If there are no others, the result is zero.
     """
     energies = _samples(energies, "energies", spectrum)
-    if not 0 < sigma < math.inf:
-        raise ValueError(f"sigma must be positive and finite, got {sigma}")
+    check_amount("sigma", sigma)
     waves = spectrum.values > 0
     offsets = (energies - spectrum.values[waves, None].log()) / sigma
     return spectrum.vectors[:, waves].square() @ (-offsets.square() / 2).softmax(0)

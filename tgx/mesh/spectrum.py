@@ -9,6 +9,7 @@ from scipy.sparse import csr_array, diags_array, triu
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from tgx._checks import check_count
 from tgx._ops.eigensolver import lowest_eigenpairs
 from tgx.mesh.extra import require
 from tgx.mesh.surface import area, clean_faces
@@ -67,8 +68,7 @@ def spectrum(pos: Tensor, face: Tensor, count: int) -> Spectrum:
     Each connected piece has an eigenvalue of exactly 0, the largest piece's first. A vector is zero outside
     one piece, so all are zero at a vertex in no triangle.
     """
-    if count < 1:
-        raise ValueError(f"count must be at least 1, got {count}")
+    check_count("count", count)
     stiffness, mass = intrinsic_laplacian(pos, face)
     pieces = _pieces(stiffness, mass)[:count]
     each = count - len(pieces) + 1  # the other pieces' zeros come before any of a piece's other values

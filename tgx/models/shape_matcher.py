@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from tgx._checks import check_count
 from tgx._migrations.shapes import upgrade_matcher
 from tgx.mesh.normal_form import normal_form, piece_areas
 from tgx.mesh.resampling import Resampled, to_resolution
@@ -232,8 +233,8 @@ def _check_arguments(arguments: dict[str, Any]) -> None:
         raise ValueError(f"unknown design {design!r}: choose from {', '.join(INPUTS)}")
     for name, (low, high) in LIMITS.items():
         value = arguments[name]
-        if design != "diffusion" and name != "resolution":
-            if value is not None:
-                raise ValueError(f"{name} is for the diffusion design: {design!r} has its published sizes")
-        elif not (isinstance(value, int) and low <= value <= high):
-            raise ValueError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
+        if design == "diffusion" or name == "resolution":
+            check_count(name, value, low, high)
+            arguments[name] = int(value)  # a model file's JSON cannot hold NumPy's
+        elif value is not None:
+            raise ValueError(f"{name} is for the diffusion design: {design!r} has its published sizes")

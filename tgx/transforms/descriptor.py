@@ -7,6 +7,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
+from tgx._checks import check_count
 from tgx.mesh.seams import weld
 from tgx.mesh.spectrum import Spectrum, piece_spectra
 
@@ -37,8 +38,7 @@ class Signature(Descriptor):
     """A descriptor from the spectrum of each connected piece, scaled to area 1."""
 
     def __init__(self, channels: int, cat: bool) -> None:
-        if isinstance(channels, bool) or not isinstance(channels, int) or channels < 1:
-            raise ValueError(f"channels must be a positive integer, got {channels!r}")
+        check_count("channels", channels)
         super().__init__(cat)
         self.channels = channels
 

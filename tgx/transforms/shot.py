@@ -2,6 +2,7 @@ import math
 
 from torch import Tensor
 
+from tgx._checks import check_amount
 from tgx.mesh.shot import shot
 from tgx.mesh.surface import area, clean_faces
 from tgx.transforms.descriptor import Descriptor
@@ -23,8 +24,7 @@ class SHOT(Descriptor):
     """
 
     def __init__(self, relative_radius: float = 0.1, cat: bool = True) -> None:
-        if not 0 < relative_radius < math.inf:
-            raise ValueError(f"relative_radius must be positive and finite, got {relative_radius}")
+        check_amount("relative_radius", relative_radius)
         super().__init__(cat)
         self.relative_radius = relative_radius
 

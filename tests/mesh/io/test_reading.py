@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
+from tgx._checks import LIMITS
 from tgx.mesh.io.files import read
-from tgx.mesh.io.limits import LIMITS
 
 # A pentagon, a quad and a triangle; no face uses vertex 2.
 POS = [[0, 0, 0], [2, 0, 0], [9, 9, 9], [3, 1.5, 0], [1, 3, 0], [-1, 1.5, 0], [0, 0, -2.25], [2, 0, -2.25]]
@@ -246,7 +246,7 @@ def test_paths_that_are_no_mesh_file(tmp_path, load, monkeypatch):
     os.mkfifo(tmp_path / "pipe.off")
     with pytest.raises(ValueError, match=r"pipe\.off: it is not a regular file"):
         read(tmp_path / "pipe.off")
-    monkeypatch.setitem(LIMITS, "bytes", 20)
+    monkeypatch.setitem(LIMITS, "mesh bytes", 20)
     with pytest.raises(ValueError, match="bytes, and the limit is 20"):
         load("off", off())
 

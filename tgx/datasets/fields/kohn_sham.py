@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from tgx.datasets.fields.solving import check_integer, check_potentials, solve_in_chunks
+from tgx._checks import check_amount, check_count
+from tgx.datasets.fields.solving import check_potentials, solve_in_chunks
 
 # States carried beyond the wanted ones, so that a small gap above those neither slows nor misleads.
 _SPARE = 1
@@ -36,9 +37,8 @@ def solve_kohn_sham(
     """
     check_potentials(potentials)
     points = potentials[0].numel()
-    check_integer(states, "states", 1, min(16, points - _SPARE))
-    if not 0 < box < math.inf:
-        raise ValueError(f"box must be positive and finite, got {box!r}")
+    check_count("states", states, 1, min(16, points - _SPARE))
+    check_amount("box", box)
     waves = _Waves(potentials.shape[1:], box, potentials.device)
     scale = points / box ** (potentials.dim() - 1)
     return solve_in_chunks(

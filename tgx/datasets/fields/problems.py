@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tgx._checks import check_count
 from tgx._progress import progress_bar
 from tgx._storage import StrPath, check_writable, locked
 from tgx.datasets.fields.kohn_sham import solve_kohn_sham
@@ -21,7 +22,6 @@ from tgx.datasets.fields.potentials import (
 )
 from tgx.datasets.fields.problem_cache import read_cache, write_cache
 from tgx.datasets.fields.schrodinger import solve_schrodinger
-from tgx.datasets.fields.solving import check_integer
 
 VERSION = 1  # part of a cache file's name: raise it whenever the samples change
 MAX_VALUES = 256_000_000  # in each of the two tensors, about 1 GB
@@ -79,7 +79,7 @@ def ks1d(
     The box is periodic with side 80, and ∫ρ = ``wells``. V and ρ have shape ``[samples, 320]``.
     The other arguments are those of :func:`nlse1d`.
     """
-    check_integer(wells, "wells", 1, 8)
+    check_count("wells", wells, 1, 8)
     return _generate(_kohn_sham(1, int(wells)), samples, seed, root, device, progress)
 
 
@@ -120,8 +120,8 @@ def _generate(
     problem: _Problem, samples: int, seed: int, root: StrPath | None, device: Device, progress: bool
 ) -> tuple[Tensor, Tensor]:
     points = math.prod(problem.grid)
-    check_integer(samples, "samples", 1, MAX_VALUES // points, " (1 GB of potentials)")
-    check_integer(seed, "seed", 0, 2**64 - 1)
+    check_count("samples", samples, 1, MAX_VALUES // points, " (1 GB of potentials)")
+    check_count("seed", seed, 0, 2**64 - 1)
     device = _usable(device)
     if root is None:
         v, u = _allocate(problem, samples, None)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tgx._naming import naming
+from tgx._checks import naming
 from tgx.datasets.array_files import as_array, read_arrays
 
 SHORTEST_GRID_AXIS = 8  # a shorter axis is taken for channels, unless ``dim`` says otherwise

@@ -1,15 +1,9 @@
 """What the PDE solvers share: checks of their input, and chunks that bound their memory."""
 
 from collections.abc import Callable
-from numbers import Integral
 
 import torch
 from torch import Tensor
-
-
-def check_integer(value: int, name: str, low: int, high: int, why: str = "") -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= value <= high:
-        raise ValueError(f"{name} must be an integer from {low} to {high:,}{why}, got {value!r}")
 
 
 def check_potentials(potentials: Tensor) -> None:

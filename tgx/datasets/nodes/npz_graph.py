@@ -1,18 +1,15 @@
 """A graph from the arrays of an ``.npz`` file."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from zipfile import ZipFile
 
 import numpy as np
 import torch
-from numpy.lib import format as npy
 from scipy.sparse import csr_array
 from torch_geometric.data import Data
 
-from tgx.datasets.limits import check_limit
+from tgx._checks import check_limit, naming
+from tgx.datasets.array_files import open_npz
 from tgx.datasets.nodes.classes import number_classes
 from tgx.datasets.nodes.feature_dtype import narrowed
 from tgx.datasets.nodes.splits import MASKS
@@ -35,9 +32,9 @@ _SPELLINGS = {
 
 
 def read_npz_graph(path: Path) -> Data:
-    arrays, keys, unused = _load_arrays(path)
-    notes = [f"the arrays {some(unused, 12)} are unused"] if unused else []
-    try:
+    with naming(path):
+        arrays, keys, unused = _load_arrays(path)
+        notes = [f"the arrays {some(unused, 12)} are unused"] if unused else []
         _expand_matrices(arrays)
         x = _features(arrays.pop("x")) if "x" in arrays else None
         count = _count_nodes(arrays) if x is None else len(x)
@@ -50,8 +47,6 @@ def read_npz_graph(path: Path) -> Data:
             graph["edge_weight"] = _weights(arrays["edge_weight"], edge_index.shape[1])
         graph |= {role: _mask(arrays[role], keys[role], count) for role in MASKS if role in arrays}
         node_names = _node_names(arrays.get("node_names"), count)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
     graph["x"] = structural_features(edge_index, list(map(plain_name, node_names))) if x is None else x
     how_read = {"columns": [STRUCTURE] * (x is None), "texts": [], "notes": [f"{path}: {n}" for n in notes]}
     tensors = {key: torch.from_numpy(np.ascontiguousarray(value)) for key, value in graph.items()}
@@ -103,66 +98,39 @@ def _count_nodes(arrays: dict[str, np.ndarray]) -> int:
 
 def _load_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str], list[str]]:
     """The array and the key for each role, and the other keys. Nothing loads until all headers pass."""
-    with path.open("rb") as file:
-        with _report_damage(path):
-            archive = ZipFile(file)
-        stored = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-        keys = _find_keys(path, stored)
+    with open_npz(path) as stored:
+        keys = _find_keys(list(stored))
         for role, key in keys.items():
-            _check_header(path, archive, role, key)
-        arrays = {}
-        for role, key in keys.items():
-            with _report_damage(path), archive.open(f"{key}.npy") as member:
-                arrays[role] = npy.read_array(member, allow_pickle=False)
+            _check_header(role, key, *stored[key].header())
+        arrays = {role: stored[key].read() for role, key in keys.items()}
     return arrays, keys, [key for key in stored if key not in keys.values()]
 
 
-@contextmanager
-def _report_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise ValueError(f"{path} does not fit in memory") from None
-    except Exception as error:  # zipfile, zlib and numpy each raise kinds of their own
-        raise ValueError(f"{path} is damaged or not an .npz file ({str(error)[:80]})") from error
-
-
-def _find_keys(path: Path, stored: list[str]) -> dict[str, str]:
+def _find_keys(stored: list[str]) -> dict[str, str]:
     keys = {}
     for role, spellings in _SPELLINGS.items():
         found = [key for key in stored if key.lower() in spellings]
         if len(found) > 1:
-            raise ValueError(f"{path} has both {found[0]!r} and {found[1]!r}; keep one")
+            raise ValueError(f"it has both {found[0]!r} and {found[1]!r}; keep one")
         if found:
             keys[role] = found[0]
     if "edge_index" not in keys and "adj_indices" not in keys:
         held = ", ".join(stored[:12]) or "no arrays"
-        raise ValueError(f"{path} has no array named edge_index, edges or adj_indices; it holds {held}")
+        raise ValueError(f"it has no array named edge_index, edges or adj_indices; it holds {held}")
     spare = tuple(prefix for role, prefix in (("edge_index", "adj_"), ("x", "attr_")) if role in keys)
     return {role: key for role, key in keys.items() if not role.startswith(spare)}
 
 
-def _check_header(path: Path, archive: ZipFile, role: str, key: str) -> None:
-    with _report_damage(path), archive.open(f"{key}.npy") as member:
-        version = npy.read_magic(member)
-        shape, _, dtype = (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(
-            member
-        )
-    if dtype.hasobject:
-        raise ValueError(f"{path}: {key!r} holds pickled objects, which are never loaded; save a plain array")
+def _check_header(role: str, key: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
     if dtype.kind not in ("biufUS" if role in ("y", "node_names", "class_names") else "biuf"):
-        raise ValueError(f"{path}: {key!r} must hold real numbers, not {dtype}")
+        raise ValueError(f"{key!r} must hold real numbers, not {dtype}")
     if len(shape) not in (1, 2):
-        raise ValueError(f"{path}: {key!r} must have one or two dimensions, not the shape {list(shape)}")
+        raise ValueError(f"{key!r} must have one or two dimensions, not the shape {list(shape)}")
     size = math.prod(shape)
     if role.startswith(("edge", "adj_")):
-        check_limit(path, size // 2 if role == "edge_index" else size, "edges")
+        check_limit("it", size // 2 if role == "edge_index" else size, "edges")
     elif not role.startswith("attr_"):
-        check_limit(path, shape[0], "nodes")
-    check_limit(path, size, "values in one array")
-    check_limit(path, size * dtype.itemsize, "bytes")
-    if size * dtype.itemsize > archive.getinfo(f"{key}.npy").file_size:
-        raise ValueError(f"{path} is damaged: {key!r} claims the shape {list(shape)} but holds less data")
+        check_limit("it", shape[0], "nodes")
 
 
 def _require(valid: np.ndarray, values: np.ndarray, what: str, rule: str) -> None:

@@ -17,6 +17,7 @@ from torch_geometric.io import parse_npz
 from torch_geometric.io.planetoid import edge_index_from_dict
 from torch_geometric.utils import coalesce, index_to_mask, to_undirected
 
+from tgx.datasets.array_files import read_arrays
 from tgx.datasets.nodes.pickled_arrays import read_pickled_arrays
 from tgx.datasets.nodes.splits import MASKS
 from tgx.graph.edges import check_indices
@@ -109,8 +110,8 @@ def _naming(file: Path) -> Iterator[None]:
 
 
 def _arrays(file: Path, *keys: str) -> dict[str, np.ndarray]:
-    with _naming(file), file.open("rb") as opened, np.load(opened, allow_pickle=False) as archive:
-        return {key: archive[key] for key in keys}
+    with _naming(file):
+        return read_arrays(file, list(keys))
 
 
 def _edge_index(pairs: np.ndarray, num_nodes: int) -> Tensor:

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
+from tgx._checks import check_count
+
 ROUNDING_STEPS, BLENDING_STEPS = 24, 3
 LENGTHS, GIRTHS = (0.88, 1.15), (0.88, 1.12)
 
@@ -51,9 +53,8 @@ def creatures(count: int, *, seed: int = 0) -> list[Data]:
     >>> second.name, torch.equal(first.face, second.face)
     ('creature_001', True)
     """
-    for name, value in ("count", count), ("seed", seed):
-        if not isinstance(value, int | np.integer) or value < 0:
-            raise ValueError(f"{name} must be an integer of 0 or more, got {value!r}")
+    check_count("count", count, 0)
+    check_count("seed", seed, 0)
     parts = _skeleton()
     corners, quads, owner = _cube_surface(list(parts.values()))
     rest = corners

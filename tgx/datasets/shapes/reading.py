@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx._naming import naming
+from tgx._checks import naming
 from tgx.datasets.shapes.archives import read_faust_zip, read_npz_shapes
 from tgx.datasets.shapes.folders import find_meshes, find_point_files
 from tgx.mesh.io.files import read, read_bytes

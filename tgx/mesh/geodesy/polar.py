@@ -1,7 +1,6 @@
 """Geodesic polar coordinates about every vertex."""
 
 import math
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
+from tgx._checks import check_count
 from tgx.mesh.geodesy.corners import Corners, find_corners
 from tgx.mesh.geodesy.paths import as_sorted, where
 from tgx.mesh.geodesy.unfolding import Unfolding
@@ -77,8 +77,7 @@ def polar_patches(
 def check_extent(radius: float, neighbors: int | None, name: str = "neighbors") -> None:
     if not radius > 0:
         raise ValueError(f"radius must be positive, in mesh units, got {radius}")
-    if neighbors is not None and (not isinstance(neighbors, Integral) or neighbors < 1):
-        raise ValueError(f"{name} must be a positive integer or None, got {neighbors!r}")
+    check_count(name, neighbors, optional=True)
 
 
 def sampled_patch_size(corners: Corners, wanted: Tensor, radius: float) -> float:

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx._naming import naming
+from tgx._checks import check_limit, naming
 from tgx._storage import StrPath, write_atomically
 from tgx.mesh.io import obj, off, ply, stl
-from tgx.mesh.io.limits import check_limit
 from tgx.mesh.io.polygons import Polygons, triangulate
 from tgx.mesh.io.precision import survives_rounding
 from tgx.mesh.io.truncation import check_last_number
@@ -60,7 +59,7 @@ def write(path: StrPath, mesh: Data, colors: Tensor | np.ndarray | None = None) 
 
 
 def read_bytes(path: Path) -> bytes:
-    check_limit(path.stat().st_size, "bytes")
+    check_limit("it", path.stat().st_size, "mesh bytes")
     if not path.is_file():  # a pipe or a device might never end
         raise ValueError(f"it is {'a folder' if path.is_dir() else 'not a regular file'}")
     return path.read_bytes()

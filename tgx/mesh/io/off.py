@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from tgx.mesh.io.limits import check_limit
+from tgx._checks import check_limit
 from tgx.mesh.io.polygons import Polygons, runs
 from tgx.mesh.io.text import Lines, Table, decode, format_rows
 
@@ -20,8 +20,8 @@ def parse(content: bytes) -> Polygons:
     if not (header := _HEADER.match(text)):
         raise ValueError(f"it does not start with OFF and the counts, but with {text.lstrip()[:30]!r}")
     vertices, faces, edges = map(int, header.groups("0"))
-    check_limit(vertices, "vertices")
-    check_limit(faces, "faces")
+    check_limit("it", vertices, "vertices")
+    check_limit("it", faces, "faces")
     lines = Lines.of(text[header.end() :], first=header[0].count("\n") + 1)
     if len(lines) - vertices - faces not in (0, edges):
         state = "truncated" if len(lines) < vertices + faces else "damaged"

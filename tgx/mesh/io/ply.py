@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tgx.mesh.io.limits import check_limit
+from tgx._checks import check_limit
 from tgx.mesh.io.polygons import Polygons, runs
 from tgx.mesh.io.text import Lines, Table, decode
 
@@ -77,7 +77,7 @@ def _parse_header(lines: Lines) -> tuple[str, list[_Element]]:
             case ["format", name, *_] if name in _BYTE_ORDERS:
                 order = _BYTE_ORDERS[name]
             case ["element", name, rows] if re.fullmatch(r"\d{1,30}", rows) and name not in elements:
-                check_limit(int(rows), "vertices" if name == "vertex" else "faces")
+                check_limit("it", int(rows), "vertices" if name == "vertex" else "faces")
                 properties = []
                 elements[name] = _Element(name, int(rows), properties)
             case ["property", "list", length, kind, name] if (

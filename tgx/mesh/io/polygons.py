@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tgx.mesh.io.limits import check_limit
+from tgx._checks import check_limit
 
 _FLAT = 1e-12  # an area that counts as none, in a polygon of extent 1
 
@@ -40,7 +40,7 @@ def triangulate(polygons: Polygons) -> np.ndarray:
         if folded.any():
             concave.append((chosen[folded], rings[folded], points[folded]))
     pairs = sum(rings.size * (rings.shape[1] - 1) // 2 for _, rings, _ in concave)
-    check_limit(pairs, "pairs of corners within concave faces")
+    check_limit("it", pairs, "pairs of corners within concave faces")
     for chosen, rings, points in concave:
         ears = _clip_ears(points)
         slots = first_triangle[chosen, None] + np.arange(ears.shape[1])

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import torch
 
-from tgx.mesh.io.limits import check_limit
+from tgx._checks import check_limit
 from tgx.mesh.io.polygons import Polygons
 from tgx.mesh.io.precision import survives_rounding
 from tgx.mesh.io.text import Lines, Table, decode, format_rows
@@ -26,7 +26,7 @@ def parse(content: bytes) -> Polygons:
         return _merge(points.reshape(-1, 3), np.full(count, 3))
     if b"\0" not in content[:_HEADER_BYTES] or content.startswith((b"\xff\xfe", b"\xfe\xff")):
         return _parse_text(decode(content))
-    check_limit(count, "faces")
+    check_limit("it", count, "faces")
     raise ValueError(
         f"it is {'truncated' if spare < 0 else 'damaged'} or not an STL file: the header claims {count:,} "
         f"triangles, which take {len(content) - spare:,} bytes, but it has {len(content):,}"

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal, get_args, get_origin
 
-from tgx.tasks.arguments import check_choice, check_count
+from tgx._checks import check_amount, check_choice, check_count
 
 Problem = Literal["nlse1d", "nlse2d", "ks1d", "ks2d"]
 Recipe = Literal["tuned", "paper"]
@@ -54,8 +54,8 @@ class OperatorSettings:
                 raise ValueError(f"{field.name} must be True or False, not {value!r}")
             elif kind is int:
                 check_count(field.name, value, 1, 10**6)
-            elif kind is float and not 0 < value < 1e35:
-                raise ValueError(f"{field.name} must be positive and finite, not {value}")
+            elif kind is float:
+                check_amount(field.name, value, 1e35)
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}

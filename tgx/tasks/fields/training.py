@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgx._checks import check_choice, check_count
 from tgx._migrations.fields import complete_result, version_1_scales, version_1_weight
 from tgx._storage import StrPath
 from tgx.datasets.fields.problems import PROBLEMS
@@ -19,7 +20,7 @@ from tgx.graph import cluster_tree, periodic_grid
 from tgx.graph.grid import fitting_leaves
 from tgx.models import MNN
 from tgx.tasks import outputs
-from tgx.tasks.arguments import MINUTES, check_budget, check_choice, check_count
+from tgx.tasks.arguments import MINUTES, check_budget
 from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
 from tgx.tasks.fields.boundary import choose_boundary
 from tgx.tasks.fields.boundary_trial import is_worth_a_trial, try_boundaries
@@ -126,7 +127,7 @@ def train_operator(
     check_budget(minutes, steps)
     check_choice("recipe", recipe, Recipe)
     check_choice("boundary", boundary, Boundary)
-    check_count("points", points, 1, 10**9)
+    check_count("points", points, 1, 10**9, optional=True)
     _check_source(problem, data, dim, samples)
     if points is not None:
         _check_scattered(given, boundary)
@@ -253,7 +254,7 @@ def _check_source(problem: str | None, data: object, dim: int | None, samples: i
     if (problem is None) == (data is None):
         raise ValueError("give either a problem or data")
     check_choice("problem", problem, Problem)
-    check_count("samples", samples, 3, 10**7)
+    check_count("samples", samples, 3, 10**7, optional=True)
     if problem is None and samples is not None:
         raise ValueError("samples is for a generated problem: all of your data is used")
     if problem is not None and dim is not None:

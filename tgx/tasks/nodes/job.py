@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx._checks import check_choice
 from tgx._storage import StrPath
 from tgx.distributed.ranks import Ranks
 from tgx.graph.edges import edge_list, graph_of
@@ -21,7 +22,6 @@ from tgx.models._parts.classifier import NodeClassifier
 from tgx.models._parts.columns import indicators
 from tgx.models._parts.registry import MODELS
 from tgx.models.preprocessing import Preprocessing
-from tgx.tasks.arguments import check_choice
 from tgx.tasks.nodes import inputs
 from tgx.tasks.nodes.feature_scaling import default_normalization
 from tgx.tasks.nodes.feeds import Feed, GraphPart, MiniBatches, WholeGraph, default_partition

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx._checks import check_choice
 from tgx.datasets.nodes.splits import MASKS, split_masks, unchecked_masks
-from tgx.tasks.arguments import check_choice
 from tgx.tasks.nodes.settings import Split
 
 

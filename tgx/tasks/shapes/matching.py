@@ -14,6 +14,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx import models
+from tgx._checks import check_amount, check_count
 from tgx._storage import StrPath, write_atomically
 from tgx.datasets.shapes.folders import find_meshes, find_point_files
 from tgx.datasets.shapes.reading import read_shapes
@@ -25,7 +26,7 @@ from tgx.mesh.validation import check_mesh, check_surface, name_of
 from tgx.models._parts.shape_experience import experience_of
 from tgx.models.shape_matcher import ShapeMatcher, registered_points
 from tgx.tasks import outputs
-from tgx.tasks.arguments import MINUTES, check_budget, check_count
+from tgx.tasks.arguments import MINUTES, check_budget
 from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
 from tgx.tasks.shapes.fitting import fit_shapes
@@ -100,8 +101,8 @@ def train_matcher(
     """
     check_budget(minutes, steps)
     check_seed(seed)
-    if lr is not None and not 0 < lr < 1e35:
-        raise ValueError(f"lr must be positive and finite, not {lr}")
+    if lr is not None:
+        check_amount("lr", lr, 1e35)
     device = choose_device(device)
     outputs.check_figure(plot)
     meshes = _registered(shapes)
@@ -191,7 +192,7 @@ def evaluate_matcher(
     outputs.check_figure(plot)
     matcher, meshes = _opened(model, device), _registered(shapes)
     outputs.check_outputs([plot], _files(model, shapes=shapes))
-    check_count(f"with {len(meshes)} shapes, last", last, 1, len(meshes))
+    check_count(f"with {len(meshes)} shapes, last", last, 1, len(meshes), optional=True)
     meshes = meshes[-(last or len(meshes)) :]
     _check_points(meshes, matcher.template.update({"name": "the model's template"}))
     scored = meshes if include_trained else _unseen(matcher, meshes)

@@ -3,8 +3,8 @@ import re
 import pytest
 import torch
 
+from tgx._checks import LIMITS
 from tgx.datasets import read_graph
-from tgx.datasets.limits import LIMITS
 
 NAMED = {
     "edges": "source,target,weight\n007,NA,0.5\nNA,Zoë,2\n7,007,1\n",
@@ -251,7 +251,9 @@ def test_refusals_name_the_file_and_the_cause(read, file, text, message):
         read(PLAIN, **{file: text})
 
 
-@pytest.mark.parametrize("what", LIMITS)
+@pytest.mark.parametrize(
+    "what", ["nodes", "edges", "columns", "values in one array", "bytes", "characters in one line"]
+)
 def test_limits(read, monkeypatch, what):
     monkeypatch.setitem(LIMITS, what, 1)
     with pytest.raises(ValueError, match=f"too large: .* {what}, and the limit is 1"):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from tgx.datasets.limits import LIMITS, check_limit
+from tgx._checks import LIMITS, check_limit
 from tgx.datasets.nodes.words import is_number
 
 # "#tag" may be a node, and "% urban,age" a header.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tgx.datasets.limits import check_limit
+from tgx._checks import check_limit
 from tgx.datasets.nodes.feature_dtype import narrowed
 from tgx.datasets.nodes.tables.table import FLOAT32_MAX, Table
 from tgx.datasets.nodes.words import ABSENT, folded, some

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import torch
 from torch_geometric.data import Data
 
-from tgx.datasets.limits import check_limit
+from tgx._checks import check_limit
 from tgx.datasets.nodes.splits import MASKS
 from tgx.datasets.nodes.structure import STRUCTURE, structural_features
 from tgx.datasets.nodes.tables import headers, label_table, node_ids, node_table

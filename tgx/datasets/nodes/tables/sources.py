@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.parquet import ParquetFile
 
-from tgx.datasets.limits import check_limit
+from tgx._checks import check_limit
 from tgx.datasets.nodes.tables.cells import TEXT
 from tgx.datasets.nodes.tables.delimited import read_cells
 from tgx.datasets.nodes.tables.table import Table
