@@ -34,6 +34,10 @@ class Checkpoint:
     def __init__(
         self, path: StrPath | None = None, seconds: float | None = None, ranks: Ranks = ALONE
     ) -> None:
+        if seconds is not None and path is None:
+            raise ValueError("checkpoint_seconds needs a checkpoint file")
+        if seconds is not None and not 0 <= seconds < math.inf:
+            raise ValueError(f"checkpoint_seconds must be finite and at least 0, not {seconds}")
         self.path, self.ranks = path, ranks
         self.seconds = SECONDS if seconds is None else seconds
         self.held: dict[str, Any] = {}  # the job that wrote the file
@@ -78,13 +82,6 @@ class Checkpoint:
             content = safetensors.torch.save(tensors, metadata | {"crc32": checksum(text, tensors)})
             write_atomically(self.path, content, private=True)
         self._written = perf_counter()
-
-
-def check_interval(path: StrPath | None, seconds: float | None) -> None:
-    if seconds is not None and path is None:
-        raise ValueError("checkpoint_seconds needs a checkpoint file")
-    if seconds is not None and not 0 <= seconds < math.inf:
-        raise ValueError(f"checkpoint_seconds must be finite and at least 0, not {seconds}")
 
 
 def fingerprint(tensors: Iterable[Tensor | None]) -> str:

@@ -54,7 +54,7 @@ def test_a_held_out_shape_without_area_is_refused_before_training():
         train_matcher([SHAPES[0], Data(pos=SHAPES[0].pos * 0, face=SHAPES[0].face)], holdout=1, **SMALL)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(ShapeMatcher, "match"), (outputs, "write_curve")])
+@pytest.mark.parametrize(("owner", "name"), [(ShapeMatcher, "match"), (outputs, "write_figure")])
 def test_a_failure_after_training_keeps_the_model(owner, name, monkeypatch, tmp_path):
     def fail(*_, **__):
         raise MemoryError

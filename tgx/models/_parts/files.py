@@ -1,8 +1,10 @@
 """Model files: safetensors, with the configuration in the metadata. Nothing is ever unpickled."""
 
 import json
+import os
 import zlib
-from typing import Any
+from copy import deepcopy
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
@@ -15,6 +17,8 @@ from tgx.models._parts.registry import SAVED_MODELS
 
 FORMAT_VERSION = 2
 DTYPES = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
+
+Model = TypeVar("Model")
 
 
 def save(model: torch.nn.Module, path: StrPath) -> None:
@@ -68,6 +72,15 @@ def load(path: StrPath) -> Any:
         model = SAVED_MODELS[metadata["model"]].from_config(config)
     model.load_state_dict(state, assign=True)
     return model.eval()
+
+
+def own_copy(model: Any, kind: type[Model], described: str) -> Model:
+    """A model of this kind, from a path or from one that is to be left as it is."""
+    is_path = isinstance(model, str | os.PathLike)
+    if not isinstance(own := load(model) if is_path else deepcopy(model), kind):
+        source = f"{model} holds" if is_path else "the model is"
+        raise ValueError(f"{source} a {type(own).__name__}, not {described}")
+    return own
 
 
 def _check_format(path: StrPath, metadata: dict[str, str]) -> None:

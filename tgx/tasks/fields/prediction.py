@@ -1,16 +1,16 @@
 """Apply a trained multiscale network to raw fields."""
 
-import os
-from copy import deepcopy
-from pathlib import Path
+import io
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from tgx._storage import StrPath
+from tgx._storage import StrPath, write_atomically
 from tgx.datasets.fields.reading import read_inputs, read_positions
-from tgx.models import MNN, load
+from tgx.models import MNN
+from tgx.models._parts.files import own_copy
 from tgx.tasks import outputs
 from tgx.tasks.fields.fitting import apply_in_chunks
 from tgx.tasks.fields.input_range import FORCE, check_inputs
@@ -45,14 +45,9 @@ def predict_operator(
         progress: Whether to show progress on stderr.
     """
     device = choose_device(device)
-    files = [os.path.expanduser(each) for each in (model, x) if isinstance(each, str | os.PathLike)]
-    outputs.check_outputs([out], files)
-    if out is not None and Path(out).suffix.lower() != ".npy":
-        raise ValueError(f"cannot write {out}: the output's name ends in .npy")
-    network = load(model) if isinstance(model, str | os.PathLike) else deepcopy(model)
-    if not isinstance(network, MNN):
-        source = f"{model} holds" if isinstance(model, str | os.PathLike) else "the model is"
-        raise ValueError(f"{source} a {type(network).__name__}, not an MNN from tgx operator train")
+    outputs.check_outputs([out], [model, x])
+    outputs.check_suffix(out, "the output", ".npy")
+    network = own_copy(model, MNN, "an MNN from tgx operator train")
     scattered = network.tree.boundary is None
     if pos is not None and not scattered:
         raise ValueError("pos is for a model on scattered points, but this one is on a grid")
@@ -77,7 +72,8 @@ def predict_operator(
         raise FloatingPointError(f"the model's output for sample {int(bad[0])} is not finite")
     y = y[0] if single else y
     if out is not None:
-        outputs.write_array(out, y)
+        np.save(content := io.BytesIO(), y.numpy())
+        write_atomically(out, content.getvalue())
     return y
 
 

@@ -1,7 +1,6 @@
 """Train and score a multiscale network on pairs of fields."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,7 +20,7 @@ from tgx.graph.grid import fitting_leaves
 from tgx.models import MNN
 from tgx.tasks import outputs
 from tgx.tasks.arguments import MINUTES, check_budget
-from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
+from tgx.tasks.checkpoints import Checkpoint, fingerprint
 from tgx.tasks.fields.boundary import choose_boundary
 from tgx.tasks.fields.boundary_trial import is_worth_a_trial, try_boundaries
 from tgx.tasks.fields.copies import find_originals, split_originals
@@ -133,11 +132,9 @@ def train_operator(
         _check_scattered(given, boundary)
     check_seed(seed)
     device = choose_device(device)
-    check_interval(checkpoint, checkpoint_seconds)
     ranks = Ranks(distributed)
-    progress = progress and ranks.leads
-    sources = [os.path.expanduser(data)] if isinstance(data, str | os.PathLike) else []
-    outputs.check_outputs([out, plot, checkpoint], sources, ranks)
+    record, progress = Checkpoint(checkpoint, checkpoint_seconds, ranks), progress and ranks.leads
+    outputs.check_outputs([out, plot, checkpoint], [data], ranks)
     outputs.check_figure(plot)
 
     if problem is not None:
@@ -153,7 +150,7 @@ def train_operator(
     layout = f"{pairs.x.dim() - 2}d" if pairs.pos is None else "scattered"
     budget = {"seconds": math.inf if steps else 60 * (minutes or MINUTES), "steps": steps or math.inf}
 
-    with Checkpoint(checkpoint, checkpoint_seconds, ranks) as record, seeded(seed, 0, device):
+    with record, seeded(seed, 0, device):
         held = record.held if "problem" in record.held else {}
         if (rules := held.get("rules", RULES)) == 1:
             pairs = pairs._replace(x=pairs.x.float(), y=pairs.y.float())
@@ -205,10 +202,7 @@ def train_operator(
     mean = y[train].mean(0, dtype=torch.float64)
     errors, baseline = score(prediction, y[test]), score(mean.expand_as(prediction), y[test])
     if plot is not None and ranks.leads:
-        each = relative_errors(prediction, y[test])
-        typical = int(each.argsort()[len(each) // 2])
-        title = f"The median test sample: relative error {each[typical]:.2e}"
-        outputs.write_fields(plot, prediction[typical], y[test[typical]], pos, title)
+        _draw_median_sample(plot, prediction, y[test], pos)
     return TrainedOperator(
         relative_error=errors.together,
         validation_error=relative_errors(predict(validation), y[validation]).mean().item(),
@@ -223,6 +217,18 @@ def train_operator(
         settings=chosen.given(),
         model=model.cpu(),
     )
+
+
+def _draw_median_sample(path: StrPath, prediction: Tensor, y: Tensor, pos: Tensor | None) -> None:
+    """Draw its last channel: where the channels are times, that is the hardest."""
+    from tgx.plot import fields  # matplotlib is slow to load
+
+    errors = relative_errors(prediction, y)
+    median = int(errors.argsort()[len(errors) // 2])
+    figure = fields(prediction[median, -1], y[median, -1], pos=pos)
+    shown = f"; channel {y.size(1) - 1} shown" if y.size(1) > 1 else ""
+    figure.suptitle(f"The median test sample: relative error {errors[median]:.2e}{shown}")
+    outputs.write_figure(path, figure)
 
 
 def _choose_boundary(

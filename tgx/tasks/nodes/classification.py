@@ -13,14 +13,14 @@ from tgx._storage import StrPath
 from tgx.distributed.ranks import Ranks
 from tgx.models._parts.classifier import NodeClassifier
 from tgx.models._parts.registry import MODELS
-from tgx.tasks import outputs
-from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
-from tgx.tasks.nodes import scores
+from tgx.tasks.checkpoints import Checkpoint, fingerprint
+from tgx.tasks.nodes import outputs, scores
 from tgx.tasks.nodes.job import NodeJob
 from tgx.tasks.nodes.repeated_runs import train_runs
 from tgx.tasks.nodes.seen_nodes import record_nodes
 from tgx.tasks.nodes.settings import Partition, Settings, Split
 from tgx.tasks.nodes.table_columns import with_features
+from tgx.tasks.outputs import check_outputs
 from tgx.tasks.runtime import Device, choose_device, seeded
 from tgx.tasks.stopping import Stop
 from tgx.transforms.chebyshev_terms import check_terms_path
@@ -92,13 +92,12 @@ def classify(
         FloatingPointError: Training diverged.
     """
     ranks, precompute = Ranks(distributed), precompute or terms_file is not None
-    check_interval(checkpoint, checkpoint_seconds)
     check_terms_path(terms_file)
     device = choose_device(device)
     job = NodeJob(
         with_features(data), model, precompute, split, runs, seed, Settings(**settings), ranks, partition
     )
-    outputs.check_outputs([save, predictions, plot, terms_file, checkpoint], ranks=ranks)
+    check_outputs([save, predictions, plot, terms_file, checkpoint], ranks=ranks)
     outputs.check_plot(plot, MODELS[model])
 
     with Checkpoint(checkpoint, checkpoint_seconds, ranks) as record:

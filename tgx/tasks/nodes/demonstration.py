@@ -5,8 +5,9 @@ from pathlib import Path
 
 from tgx._storage import StrPath
 from tgx.datasets.nodes.generated import block_graph
-from tgx.tasks import outputs
+from tgx.tasks.nodes import outputs
 from tgx.tasks.nodes.classification import Classification, classify
+from tgx.tasks.outputs import check_outputs
 from tgx.tasks.runtime import Device, check_seed, choose_device
 
 NUM_NODES = 1000
@@ -31,7 +32,7 @@ def demo(
     figure = Path(out, "filters.png")
     if not figure.parent.exists():
         figure.parent.mkdir(parents=True)
-    outputs.check_outputs([figure])
+    check_outputs([figure])
     agree, differ = (
         classify(
             block_graph(NUM_NODES, homophily, seed),

@@ -12,10 +12,10 @@ from tgx._storage import StrPath
 from tgx.datasets.nodes.words import folded, some
 from tgx.models import MNN, load
 from tgx.models._parts.classifier import NodeClassifier
-from tgx.tasks import outputs
-from tgx.tasks.nodes import inputs, scores
+from tgx.tasks.nodes import inputs, outputs, scores
 from tgx.tasks.nodes.seen_nodes import find_seen
 from tgx.tasks.nodes.table_columns import as_trained, with_features
+from tgx.tasks.outputs import check_outputs
 from tgx.tasks.runtime import Device, choose_device
 
 
@@ -55,7 +55,7 @@ def predict(
         plot: Where to draw the learned response, or the kernels of a ``MoNet``.
     """
     device = choose_device(device)
-    outputs.check_outputs([predictions, plot], [] if isinstance(model, NodeClassifier) else [model])
+    check_outputs([predictions, plot], [model])
     network = deepcopy(model) if isinstance(model, NodeClassifier) else load_classifier(model)
     outputs.check_plot(plot, type(network))
     inputs.check_graph(data := with_features(data))

@@ -4,7 +4,6 @@ import math
 import os
 import warnings
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +12,6 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx import models
 from tgx._checks import check_amount, check_count
 from tgx._storage import StrPath, write_atomically
 from tgx.datasets.shapes.folders import find_meshes, find_point_files
@@ -23,11 +21,12 @@ from tgx.mesh import MatchScores, read, write
 from tgx.mesh.colors import position_colors
 from tgx.mesh.registration import check_registered, sketch
 from tgx.mesh.validation import check_mesh, check_surface, name_of
+from tgx.models._parts.files import own_copy
 from tgx.models._parts.shape_experience import experience_of
 from tgx.models.shape_matcher import ShapeMatcher, registered_points
 from tgx.tasks import outputs
 from tgx.tasks.arguments import MINUTES, check_budget
-from tgx.tasks.checkpoints import Checkpoint, check_interval, fingerprint
+from tgx.tasks.checkpoints import Checkpoint, fingerprint
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
 from tgx.tasks.shapes.fitting import fit_shapes
 from tgx.tasks.shapes.scoring import draw_curve, score_shapes, without_copies
@@ -106,10 +105,9 @@ def train_matcher(
     device = choose_device(device)
     outputs.check_figure(plot)
     meshes = _registered(shapes)
-    check_interval(checkpoint, checkpoint_seconds)
     ranks = Ranks(distributed)
-    progress = progress and ranks.leads
-    outputs.check_outputs([out, plot, checkpoint], _files(shapes=shapes), ranks)
+    record, progress = Checkpoint(checkpoint, checkpoint_seconds, ranks), progress and ranks.leads
+    outputs.check_outputs([out, plot, checkpoint], _files_of(shapes), ranks)
     holdout = len(meshes) // 5 if holdout is None else holdout
     check_count(f"with {len(meshes)} shapes, holdout", holdout, 0, len(meshes) - 1)
     if plot is not None and not holdout:
@@ -127,7 +125,7 @@ def train_matcher(
     job |= {"minutes": minutes, "steps": steps, "augment": augment, "holdout": holdout, "seed": seed}
     job["ranks"] = ranks.count
 
-    with Checkpoint(checkpoint, checkpoint_seconds, ranks) as record, seeded(seed, 0, device):
+    with record, seeded(seed, 0, device):
         job["copies_held_out"] = record.held.get("copies_held_out", True)
         if job["copies_held_out"]:
             train = [train[0], *without_copies(train[1:], [sketch(shape) for shape in test])]
@@ -191,7 +189,7 @@ def evaluate_matcher(
     """
     outputs.check_figure(plot)
     matcher, meshes = _opened(model, device), _registered(shapes)
-    outputs.check_outputs([plot], _files(model, shapes=shapes))
+    outputs.check_outputs([plot], [model, *_files_of(shapes)])
     check_count(f"with {len(meshes)} shapes, last", last, 1, len(meshes), optional=True)
     meshes = meshes[-(last or len(meshes)) :]
     _check_points(meshes, matcher.template.update({"name": "the model's template"}))
@@ -236,10 +234,9 @@ def predict_matches(
         ply: Where to write the mesh in those colours.
         device: By default CUDA, where present.
     """
-    outputs.check_outputs([out, plot, ply], _files(model, mesh))
+    outputs.check_outputs([out, plot, ply], [model, mesh])
     outputs.check_figure(plot)
-    if ply is not None and Path(ply).suffix.lower() != ".ply":
-        raise ValueError(f"cannot write {ply}: the coloured mesh's name ends in .ply")
+    outputs.check_suffix(ply, "the coloured mesh", ".ply")
     matcher = _opened(model, device)
     if isinstance(mesh, str | os.PathLike):
         mesh = read(mesh, dtype=torch.float64).update({"name": str(mesh)})
@@ -249,7 +246,9 @@ def predict_matches(
     if ply is not None:
         write(ply, mesh, position_colors(matcher.template.pos)[matches])
     if plot is not None:
-        outputs.write_correspondence(plot, matcher.template, mesh, matches)
+        from tgx.plot import correspondence  # matplotlib is slow to load
+
+        outputs.write_figure(plot, correspondence(matcher.template, mesh, matches))
     return matches
 
 
@@ -307,18 +306,13 @@ def _check_points(shapes: list[Data], template: Data) -> None:
 
 
 def _opened(model: ShapeMatcher | StrPath, device: Device) -> ShapeMatcher:
-    chosen = choose_device(device)
-    matcher = models.load(model) if isinstance(model, str | os.PathLike) else deepcopy(model)
-    if not isinstance(matcher, ShapeMatcher):
-        source = f"{model} holds" if isinstance(model, str | os.PathLike) else "the model is"
-        raise ValueError(f"{source} a {type(matcher).__name__}, not a ShapeMatcher from tgx match train")
-    return matcher.to(chosen)
+    device = choose_device(device)
+    return own_copy(model, ShapeMatcher, "a ShapeMatcher from tgx match train").to(device)
 
 
-def _files(*sources: object, shapes: Shapes = ()) -> list[Path]:
+def _files_of(shapes: Shapes) -> list[object]:
     """What a job reads, and so must not write."""
-    files = [Path(each).expanduser() for each in (*sources, shapes) if isinstance(each, str | os.PathLike)]
-    if isinstance(shapes, str | os.PathLike) and files[-1].is_dir():
-        meshes = find_meshes(files[-1])
-        files += [*meshes, *find_point_files(meshes)]
-    return files
+    if isinstance(shapes, str | os.PathLike) and (folder := Path(shapes).expanduser()).is_dir():
+        meshes = find_meshes(folder)
+        return [*meshes, *find_point_files(meshes)]
+    return [shapes]

@@ -34,5 +34,7 @@ def score_shapes(
 
 
 def draw_curve(path: StrPath, model: ShapeMatcher, scores: MatchScores) -> None:
+    from tgx.plot import princeton_curve  # matplotlib is slow to load
+
     label = f"{model.design}: {scores.exact:.1%} exact, mean error {scores.mean_error:.4f}"
-    outputs.write_curve(path, label, scores.errors)
+    outputs.write_figure(path, princeton_curve({label: scores.errors}))
