@@ -16,6 +16,7 @@ from tgx.datasets import nlse1d
 from tgx.datasets.fields.reading import read_pairs
 from tgx.graph import periodic_grid
 from tgx.models import MNN
+from tgx.tasks.budget import Budget
 from tgx.tasks.fields.fitting import apply_in_chunks, fit_fields
 from tgx.tasks.fields.samples import fit_normalization, split_samples
 from tgx.tasks.fields.scores import relative_errors
@@ -53,7 +54,7 @@ def compare(builders: Builders, sets: list[Fields], settings: OperatorSettings, 
             torch.manual_seed(0)
             model, trial = build().to(device), replace(settings, optimizer=optimizer, lr=lr)
             try:
-                fit = fit_fields(model, train, validation, trial, seconds=seconds)
+                fit = fit_fields(model, train, validation, trial, Budget(seconds))
             except FloatingPointError as error:
                 print(f"  {name}, {optimizer} at {lr}: {error}")
                 continue

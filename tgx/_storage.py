@@ -1,14 +1,27 @@
-"""Files that are written whole or not at all, by one process at a time, and no less private than before."""
+"""Files that are written whole or not at all, by one process at a time, and no less private than before.
 
+Tensors are kept as safetensors with a checksum. torch is loaded only to read or write them.
+"""
+
+import json
 import os
 import stat
 import sys
 import time
+import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 from uuid import uuid4
 
+from safetensors import SafetensorError, safe_open
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Tensors = dict[str, "Tensor"]
 StrPath = str | os.PathLike[str]
 
 POLL_SECONDS = 0.1
@@ -83,6 +96,96 @@ def unused_name(path: StrPath) -> Path:
     while os.path.lexists(candidate):
         candidate = first.with_stem(f"{first.stem}-{(number := number + 1)}")
     return candidate
+
+
+class TensorFormat(NamedTuple):
+    """A kind of safetensors file. Its checksum covers the tensors, and the metadata's ``text_key``."""
+
+    name: str
+    version: int
+    title: str
+    text_key: str = "contents"
+    private: bool = True
+    if_foreign: str = ""  # advice that ends an error
+    if_damaged: str = ""
+
+    def write(self, path: StrPath, text: str, tensors: Tensors, **notes: str) -> None:
+        from safetensors.torch import save
+
+        metadata = {"format": self.name, "format_version": str(self.version), self.text_key: text, **notes}
+        content = save(tensors, metadata | {"crc32": checksum(text, tensors)})
+        write_atomically(path, content, private=self.private)
+
+    def read(self, path: StrPath) -> tuple[dict[str, str], Tensors]:
+        """The metadata and the tensors of a whole file, of this version or an earlier one."""
+        open(path, "rb").close()  # safetensors' own errors leave out the path, and call a folder a device
+        try:
+            with safe_open(path, framework="pt") as file:
+                self._check(path, metadata := file.metadata() or {})
+                tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+        except SafetensorError as error:
+            raise ValueError(
+                f"{path} is damaged or is not a {self.title} ({error}){self.if_foreign}"
+            ) from None
+        if self.text_key not in metadata or checksum(metadata[self.text_key], tensors) != metadata.get(
+            "crc32"
+        ):
+            raise ValueError(f"{path} is damaged, as its checksum does not match{self.if_damaged}")
+        return metadata, tensors
+
+    def _check(self, path: StrPath, metadata: dict[str, str]) -> None:
+        found, version = metadata.get("format"), metadata.get("format_version", "")[:20]
+        if found == "tgx-checkpoint" != self.name:
+            raise ValueError(f"{path} is a checkpoint, not a {self.title}: run its job again to finish it")
+        if found != self.name:
+            raise ValueError(f"{path} is a safetensors file, but not a {self.title}{self.if_foreign}")
+        if not version.isdecimal() or int(version) < 1:
+            raise ValueError(f"{path} is damaged, as its format version is {version!r}{self.if_damaged}")
+        if int(version) > self.version:
+            raise ValueError(f"{path} has format version {version}, newer than {self.version}: upgrade tgx")
+
+
+CACHE = TensorFormat("tgx-cache", 1, "tgx cache")
+
+
+def checksum(text: str, tensors: Tensors) -> str:
+    import torch
+
+    crc = zlib.crc32(text.encode())
+    for key in sorted(tensors):
+        crc = zlib.crc32(tensors[key].flatten().view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
+
+
+def read_cache(path: Path, *, quiet: bool = False) -> Tensors | None:
+    """None if the file is missing, and with a warning if it is damaged."""
+    if not os.path.isfile(path):  # which, unlike Path, takes a closed folder for an answer
+        return None
+    with suppress(ValueError, OSError):
+        metadata, tensors = CACHE.read(path)
+        if metadata["contents"] == _describe(path, tensors):
+            return tensors
+    if not quiet:
+        warnings.warn(f"the cache file {path} is damaged; making it again", stacklevel=4)
+    return None
+
+
+def write_cache(path: Path, tensors: Tensors) -> bool:
+    """Whether it was written. A failure only warns, since the job has the tensors."""
+    try:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        CACHE.write(path, _describe(path, tensors), tensors)
+    except OSError as error:
+        warnings.warn(f"going on without the cache {path}: {error.strerror or error}", stacklevel=4)
+        return False
+    return True
+
+
+def _describe(path: Path, tensors: Tensors) -> str:
+    """What the tensors' bytes leave open. A cache's name is its key, so a renamed file fails too."""
+    return json.dumps(
+        [path.name, *([key, tensors[key].shape, str(tensors[key].dtype)] for key in sorted(tensors))]
+    )
 
 
 @contextmanager

@@ -9,9 +9,9 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from tests.box_oracles import with_biases
+from tgx._storage import checksum
 from tgx.graph import cluster_tree, periodic_grid
 from tgx.models import MNN, BernNet, DecoupledNet, load, save
-from tgx.models._parts.files import checksum
 from tgx.models._parts.registry import MODELS
 
 VERSION_1 = Path(__file__).with_name("version1")

@@ -16,7 +16,6 @@ from tests.ranks import PROCESSES, on_ranks
 from tgx import models, tasks
 from tgx.datasets.nodes.generated import block_graph
 from tgx.tasks.checkpoints import Checkpoint
-from tgx.tasks.fields import fitting as field_training
 from tgx.tasks.fields.steps import Step
 
 VERSION_1 = Path(__file__).with_name("checkpoints_version1")
@@ -98,7 +97,7 @@ def test_a_process_killed_at_a_random_moment_resumes(job, tmp_path):
 def test_a_resumed_job_gets_only_the_time_that_is_left(tmp_path, monkeypatch):
     steps = []
     monkeypatch.setattr(Step, "_set_lr", lambda _, lr: steps.append(lr))
-    monkeypatch.setattr(field_training, "perf_counter", lambda: 3.0 * len(steps))
+    monkeypatch.setattr("tgx.tasks.budget.perf_counter", lambda: 3.0 * len(steps))
     result, stops = finish_in_stages(partial(jobs.operator, steps=None, minutes=1), tmp_path / "state", 7)
     assert (stops, result.steps, len(steps)) == (2, 19, 19)
 

@@ -8,7 +8,7 @@ import tyro
 from tgx import tasks
 from tgx.cli.command import Command, Report, Training, new_model_name
 from tgx.cli.launch import rank_count
-from tgx.tasks.arguments import check_budget
+from tgx.tasks.budget import budget_of
 from tgx.tasks.fields.settings import Boundary, OperatorSettings, Problem, Recipe
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Train(Training):
     def run(self) -> Report:
         if (self.problem is None) == (self.data is None):
             raise ValueError("give either --problem NAME or --data FILE")
-        check_budget(self.minutes, self.steps)
+        budget_of(self.minutes, self.steps)
         self.settings.check()
         options = {name: value for name, value in vars(self).items() if name not in ("json", "settings")}
         out = options["out"] = self.out or new_model_name("operator")

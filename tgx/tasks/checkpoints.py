@@ -9,19 +9,18 @@ from contextlib import ExitStack
 from time import perf_counter
 from typing import Any, Self
 
-import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from tgx._migrations import upgrade_checkpoint
-from tgx._storage import StrPath, locked, write_atomically
+from tgx._storage import StrPath, TensorFormat, locked
 from tgx.distributed.ranks import ALONE, Ranks
-from tgx.models._parts.files import checksum
 
-FORMAT, FORMAT_VERSION = "tgx-checkpoint", 2
 SECONDS = 30.0
-ADVICE = "name another file, or delete this one to start again"
+ADVICE = ": name another file, or delete this one to start again"
+CHECKPOINT = TensorFormat(
+    "tgx-checkpoint", 2, "tgx checkpoint", if_foreign=": name another file", if_damaged=ADVICE
+)
 
 
 class Checkpoint:
@@ -63,7 +62,7 @@ class Checkpoint:
     def claim(self, job: dict[str, Any]) -> None:
         """``job`` holds whatever decides the result. Another job's file is refused, and left as it is."""
         if difference := _difference(self.held, job):
-            raise ValueError(f"{self.path} is the checkpoint of a job with {difference}: {ADVICE}")
+            raise ValueError(f"{self.path} is the checkpoint of a job with {difference}{ADVICE}")
         self.job, self._written = job, perf_counter()
 
     def is_due(self, device: torch.device) -> bool:
@@ -78,9 +77,7 @@ class Checkpoint:
             text = json.dumps(
                 {"job": self.job, "state": state}, default=lambda value: _set_aside(value, tensors)
             )
-            metadata = {"format": FORMAT, "format_version": str(FORMAT_VERSION), "contents": text}
-            content = safetensors.torch.save(tensors, metadata | {"crc32": checksum(text, tensors)})
-            write_atomically(self.path, content, private=True)
+            CHECKPOINT.write(self.path, text, tensors)
         self._written = perf_counter()
 
 
@@ -112,25 +109,11 @@ def _set_aside(value: Any, tensors: dict[str, Tensor]) -> Any:
 
 
 def _read(path: StrPath) -> tuple[dict[str, Any], Any]:
-    open(path, "rb").close()  # safetensors' own errors leave out the path
-    try:
-        with safe_open(path, framework="pt") as file:
-            metadata = file.metadata() or {}
-            if metadata.get("format") != FORMAT:
-                raise ValueError(f"{path} is not a tgx checkpoint: name another file")
-            tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
-        raise ValueError(
-            f"{path} is damaged or is not a tgx checkpoint ({error}): name another file"
-        ) from None
-    if (version := metadata.get("format_version", "")[:20]) not in map(str, range(1, FORMAT_VERSION + 1)):
-        raise ValueError(f"{path} has format version {version}, newer than {FORMAT_VERSION}: upgrade tgx")
-    if checksum(text := metadata.get("contents", ""), tensors) != metadata.get("crc32"):
-        raise ValueError(f"{path} is damaged, as its checksum does not match: {ADVICE}")
+    metadata, tensors = CHECKPOINT.read(path)
     contents = json.loads(
-        text, object_hook=lambda each: tensors[each["$tensor"]] if "$tensor" in each else each
+        metadata["contents"], object_hook=lambda each: tensors[each["$tensor"]] if "$tensor" in each else each
     )
-    upgrade_checkpoint(int(version), contents["job"], contents["state"])
+    upgrade_checkpoint(int(metadata["format_version"]), contents["job"], contents["state"])
     return contents["job"], contents["state"]
 
 

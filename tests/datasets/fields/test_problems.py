@@ -135,7 +135,7 @@ def test_a_full_disk_names_the_file_and_still_gives_the_samples(tmp_path, monkey
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr("os.fsync", fail)
-    with pytest.warns(UserWarning, match="nlse1d-seed0-v1.safetensors: No space left"):
+    with pytest.warns(UserWarning, match="nlse1d-seed0-v2.safetensors: No space left"):
         assert_same(nlse1d(2, root=tmp_path), nlse1d(2))
     assert not list(tmp_path.iterdir())
 

@@ -7,7 +7,7 @@ from torch.nn import Conv1d
 
 from tgx.graph import periodic_grid
 from tgx.models import MNN
-from tgx.tasks.fields import fitting as field_training
+from tgx.tasks.budget import Budget
 from tgx.tasks.fields.fitting import fit_fields
 from tgx.tasks.fields.samples import fit_normalization, split_samples
 from tgx.tasks.fields.scores import relative_errors
@@ -61,7 +61,7 @@ def test_the_split_is_a_partition(count, held):
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_any_module_learns(optimizer, loss):
     data, chosen = samples(32), settings(optimizer=optimizer, loss=loss, lr=0.1, augment=True)
-    fit = fit_fields(Conv1d(1, 1, 3, padding=1), data, data, chosen, steps=150)
+    fit = fit_fields(Conv1d(1, 1, 3, padding=1), data, data, chosen, Budget(steps=150))
     assert fit.steps == 150
     assert fit.validation_error < 0.02
 
@@ -69,7 +69,7 @@ def test_any_module_learns(optimizer, loss):
 def test_the_best_weights_are_kept():
     model, validation = Conv1d(1, 1, 1), samples(2, sign=-1)  # training only makes these worse
     torch.nn.init.constant_(model.weight, -1)
-    fit = fit_fields(model, samples(32), validation, settings(optimizer="adam", lr=0.1), steps=100)
+    fit = fit_fields(model, samples(32), validation, settings(optimizer="adam", lr=0.1), Budget(steps=100))
     error = weighted_errors(model(validation.x), validation.y, validation.weight).mean().item()
     assert model.weight < 0
     assert fit.validation_error == pytest.approx(error)
@@ -82,9 +82,9 @@ def test_the_time_includes_validation_and_the_whole_schedule(monkeypatch):
         costs[module.training] += len(inputs[0]) * (0.003 if module.training else 0.001)
 
     model.register_forward_pre_hook(tick)
-    monkeypatch.setattr(field_training, "perf_counter", lambda: sum(costs.values()))
+    monkeypatch.setattr("tgx.tasks.budget.perf_counter", lambda: sum(costs.values()))
     monkeypatch.setattr(Step, "_set_lr", lambda _, lr: rates.append(lr))
-    fit = fit_fields(model, samples(64), samples(64), settings(optimizer="adam", lr=1.0), seconds=60)
+    fit = fit_fields(model, samples(64), samples(64), settings(optimizer="adam", lr=1.0), Budget(seconds=60))
     assert 59.5 < fit.seconds <= 60
     assert 3 * 0.064 < costs[False] < 0.03 * 60
     assert max(rates[0], rates[-1]) < 0.1 < 0.95 < max(rates) <= 1

@@ -9,11 +9,11 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from tests import jobs
+from tgx._storage import checksum
 from tgx.datasets.nodes.generated import block_graph
 from tgx.models import load
-from tgx.models._parts.files import checksum
 from tgx.tasks import classify, predict
-from tgx.tasks.checkpoints import Checkpoint
+from tgx.tasks.checkpoints import CHECKPOINT, Checkpoint
 from tgx.tasks.nodes import classification, splitting
 from tgx.tasks.nodes.job import NodeJob
 
@@ -61,7 +61,7 @@ def train_as_version_1(data, file, **options):
     with (
         patch.object(NodeJob, "settle", lambda self, _: settle(self, old)),
         patch.object(Checkpoint, "save", write_without_new_keys),
-        patch("tgx.tasks.checkpoints.FORMAT_VERSION", 1),
+        patch("tgx.tasks.checkpoints.CHECKPOINT", CHECKPOINT._replace(version=1)),
     ):
         result = classify(data, checkpoint=file, checkpoint_seconds=0, **options)
     file.write_bytes(contents[2])

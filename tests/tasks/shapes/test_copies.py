@@ -33,9 +33,9 @@ def test_two_jobs_fill_one_fresh_cache_at_once(tmp_path, monkeypatch):
     def copies(folder):
         return [copy.inputs for copy in islice(shape_copies.make_copies(model, [shape], True, 0, folder), 4)]
 
-    both, write = Barrier(2, timeout=60), shape_copies._write
-    monkeypatch.setattr(shape_copies, "_read", lambda _: None)
-    monkeypatch.setattr(shape_copies, "_write", lambda *given: both.wait() >= 0 and write(*given))
+    both, write = Barrier(2, timeout=60), shape_copies.write_cache
+    monkeypatch.setattr(shape_copies, "read_cache", lambda _: None)
+    monkeypatch.setattr(shape_copies, "write_cache", lambda *given: both.wait() >= 0 and write(*given))
     with ThreadPoolExecutor(2) as pool:
         results = list(pool.map(copies, [cache, cache]))
     monkeypatch.undo()

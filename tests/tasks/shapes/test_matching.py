@@ -4,11 +4,11 @@ from scipy.spatial import KDTree
 from torch_geometric.data import Data
 
 from tests.surfaces import blob
+from tgx._storage import CACHE
 from tgx.mesh import match_scores
 from tgx.mesh.resampling import decimate, subdivide, unchanged
 from tgx.models import ShapeMatcher
 from tgx.tasks import evaluate_matcher, predict_matches, train_matcher
-from tgx.tasks.shapes import fitting as shape_training
 from tgx.tasks.shapes import steps as shape_steps
 
 SMALL = {"width": 8, "depth": 1, "resolution": 150, "root": None}
@@ -79,11 +79,13 @@ def test_a_run_repeats_from_its_cache_and_a_damaged_copy_is_made_again(shapes, t
     with monkeypatch.context() as patch:
         patch.setattr(ShapeMatcher, "_inputs", None)
         assert torch.equal(weights(), first)
-    content = files[0].read_bytes()
+    content, (metadata, tensors) = files[0].read_bytes(), CACHE.read(files[0])
     files[0].write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
     with pytest.warns(UserWarning, match="damaged"):
         assert torch.equal(weights(), first)
-    assert files[0].read_bytes() == content
+    remade = CACHE.read(files[0])  # safetensors writes the metadata in any order
+    assert remade[0] == metadata
+    torch.testing.assert_close(remade[1], tensors, atol=0, rtol=0)
     assert not torch.equal(weights([shapes[0], shapes[1], shapes[3]]), first)
     assert not torch.equal(weights(seed=1), first)
     with pytest.warns(UserWarning, match="without the cache"):
@@ -92,7 +94,8 @@ def test_a_run_repeats_from_its_cache_and_a_damaged_copy_is_made_again(shapes, t
 
 def test_the_time_covers_preparing_and_training(shapes, monkeypatch):
     ticks = iter(range(10**6))
-    monkeypatch.setattr(shape_training, "perf_counter", lambda: next(ticks))
+    for module in "budget", "shapes.fitting":
+        monkeypatch.setattr(f"tgx.tasks.{module}.perf_counter", lambda: next(ticks))
     result = train_matcher(shapes[:2], holdout=0, minutes=0.5, **SMALL)
     assert (result.copies, result.scores) == (8, None)
     assert 29 <= result.seconds <= 31

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tgx._checks import check_count
 from tgx._progress import progress_bar
-from tgx._storage import StrPath, check_writable, locked
+from tgx._storage import StrPath, Tensors, check_writable, locked, read_cache, write_cache
 from tgx.datasets.fields.kohn_sham import solve_kohn_sham
 from tgx.datasets.fields.potentials import (
     KOHN_SHAM_BOXES,
@@ -20,10 +20,9 @@ from tgx.datasets.fields.potentials import (
     kohn_sham_potentials,
     schrodinger_potentials,
 )
-from tgx.datasets.fields.problem_cache import read_cache, write_cache
 from tgx.datasets.fields.schrodinger import solve_schrodinger
 
-VERSION = 1  # part of a cache file's name: raise it whenever the samples change
+VERSION = 2  # part of a cache file's name: raise it whenever the samples or their file change
 MAX_VALUES = 256_000_000  # in each of the two tensors, about 1 GB
 
 Device = str | torch.device | None
@@ -130,13 +129,13 @@ def _generate(
         return v, u
 
     path = _folder(root) / f"{problem.key}-seed{seed}-v{VERSION}.safetensors"
-    cached = read_cache(path, problem.grid, quiet=True)  # with no lock, which a read-only root cannot hold
-    if cached and len(cached[0]) >= samples:
+    cached = read_cache(path, quiet=True)  # with no lock, which a read-only root cannot hold
+    if cached and len(cached["v"]) >= samples:
         return _allocate(problem, samples, cached)
     check_writable(path)  # before the work, not after it
     with locked(path, wait=True):
-        cached = read_cache(path, problem.grid, quiet=False)  # another job may have filled it meanwhile
-        known = solved = len(cached[0]) if cached else 0
+        cached = read_cache(path)  # another job may have filled it meanwhile
+        known = solved = len(cached["v"]) if cached else 0
         v, u = _allocate(problem, samples, cached)
         del cached
         try:
@@ -144,16 +143,16 @@ def _generate(
                 solved = count
         finally:  # an interrupted job keeps what it has solved
             if solved > known:
-                write_cache(path, v[:solved], u[:solved])
+                write_cache(path, {"v": v[:solved], "u": u[:solved]})
     return v, u
 
 
-def _allocate(problem: _Problem, samples: int, cached: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
+def _allocate(problem: _Problem, samples: int, cached: Tensors | None) -> tuple[Tensor, Tensor]:
     """Room for the samples, which starts with the cached ones."""
     v, u = (torch.empty(samples, *problem.grid, dtype=torch.float32, device="cpu") for _ in range(2))
     if cached:
-        known = min(samples, len(cached[0]))
-        v[:known], u[:known] = cached[0][:known], cached[1][:known]
+        known = min(samples, len(cached["v"]))
+        v[:known], u[:known] = cached["v"][:known], cached["u"][:known]
     return v, u
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from tgx.tasks.budget import Budget
 from tgx.tasks.fields.fitting import apply_in_chunks, fit_fields
 from tgx.tasks.fields.samples import fit_normalization
 from tgx.tasks.fields.settings import Boundary, OperatorSettings, resolve
@@ -18,9 +19,10 @@ CLEARLY_BETTER = 1.25  # the ratio of the two errors
 SHORTEST_RUN_STEPS, SHORTEST_RUN_SECONDS, SECONDS_PER_POINT = 1000, 30.0, 0.05
 
 
-def is_worth_a_trial(points: int, steps: float, seconds: float) -> bool:
+def is_worth_a_trial(points: int, budget: Budget) -> bool:
     """Whether a run is so long that the trial adds little to it."""
-    return steps >= SHORTEST_RUN_STEPS and seconds >= SHORTEST_RUN_SECONDS + SECONDS_PER_POINT * points
+    least_seconds = SHORTEST_RUN_SECONDS + SECONDS_PER_POINT * points
+    return budget.steps >= SHORTEST_RUN_STEPS and budget.seconds >= least_seconds
 
 
 def try_boundaries(
@@ -39,7 +41,7 @@ def try_boundaries(
     def error_at_the_ends(boundary: Boundary) -> float:
         with seeded(0, 0, device):
             model = build(settings, boundary).to(device)
-            fit_fields(model, train, validation, settings, steps=STEPS, progress=False)
+            fit_fields(model, train, validation, settings, Budget(steps=STEPS), progress=False)
         errors = apply_in_chunks(model, validation.x) - validation.y
         errors[(slice(None),) * 2 + (slice(1, -1),) * (x.dim() - 2)] = 0
         return float(errors.norm())

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
-from time import perf_counter
 from typing import NamedTuple
 
 import torch
@@ -15,6 +14,7 @@ from torch.nn import Module
 
 from tgx._progress import SHARE, progress_bar
 from tgx.distributed.ranks import Ranks
+from tgx.tasks.budget import Budget, Clock, Position, rise_and_fall
 from tgx.tasks.checkpoints import Checkpoint, moments_of, restore_moments
 from tgx.tasks.fields.samples import Samples
 from tgx.tasks.fields.settings import OperatorSettings
@@ -46,15 +46,14 @@ def fit_fields(
     train: Samples,
     validation: Samples,
     settings: OperatorSettings,
+    budget: Budget,
     *,
-    seconds: float = math.inf,
-    steps: float = math.inf,
     periodic: bool = True,
     progress: bool = True,
     checkpoint: Checkpoint | None = None,
     stop: Stop | None = None,
 ) -> Fit:
-    """Train until ``seconds`` or ``steps`` run out, and leave the model at its best, in evaluation mode.
+    """Train until the budget runs out, and leave the model at its best, in evaluation mode.
 
     The model maps ``[batch, channels, *field]`` to the same layout, on the samples' device. Only the
     settings from ``optimizer`` on are read. The batches come from torch's global generator. The ranks
@@ -70,21 +69,16 @@ def fit_fields(
     step = (GraphedStep if train.x.is_cuda and ranks.count == 1 else Step)(
         model, train, settings, periodic, ranks
     )
-    start, report = perf_counter(), 0.0
-    best, at = _Best(model, validation, ranks), _Position()
+    at, report = _Position(), 0.0
+    clock = Clock(budget, at, ranks, device)
+    best = _Best(model, validation, ranks)
     if state := checkpoint.restored:
         model.load_state_dict(state["weights"])
         restore_moments(step.optimizer, state["optimizer"])
         restore_random_state(state["random"], device)
-        best.error, best.state, at = (
-            state["best"]["error"],
-            state["best"]["weights"],
-            _Position(**state["position"]),
-        )
-        start = perf_counter() - at.elapsed
-
-    def clock() -> float:
-        return ranks.leaders(perf_counter() - start, device)
+        best.error, best.state = state["best"]["error"], state["best"]["weights"]
+        at = _Position(**state["position"])
+        clock = Clock(budget, at, ranks, device)
 
     def save() -> None:
         state = {"weights": model.state_dict(), "optimizer": moments_of(step.optimizer), "position": vars(at)}
@@ -92,25 +86,26 @@ def fit_fields(
             state | {"best": {"error": best.error, "weights": best.state}, "random": random_state(device)}
         )
 
-    at.elapsed = clock()
+    clock.read()
     with (
         best.outlasting_divergence(),
         progress_bar(shown=progress, desc="training", total=1, bar_format=SHARE) as bar,
     ):
         while not (at.is_over or stop.cut_short):
             batch = at.next_batch(len(train.x), size, device)
-            spent = min(max(at.elapsed / seconds, (at.done - 0.5) / steps), 1)
+            spent = clock.begin_step()
+            rate = rise_and_fall(spent, WARM_UP) if settings.schedule == "decay" else 1
             try:
-                loss = step(batch, settings.lr * (_decay(spent) if settings.schedule == "decay" else 1))
+                loss = step(batch, settings.lr * rate)
             except torch.linalg.LinAlgError as error:  # Soap's eigensolver meets a NaN before we do
                 raise _diverged(f"the gradients are not finite at step {at.done}") from error
-            before, at.elapsed = at.elapsed, clock()
-            at.is_over = at.done >= steps or at.elapsed + (at.elapsed - before) + best.seconds >= seconds
+            clock.end_step(reserve=best.seconds)
             if at.is_over or (
                 at.done - at.validated >= gap and spent - at.validated_at >= 1 / MOST_VALIDATIONS
             ):
                 best.update(at.done)
-                at.validated, at.validated_at, at.elapsed = at.done, spent, clock()
+                at.validated, at.validated_at = at.done, spent
+                clock.read()
             if at.elapsed >= report:
                 report = at.elapsed + REPORT_SECONDS
                 if not math.isfinite(value := ranks.sum(loss).item() / ranks.count):
@@ -119,7 +114,7 @@ def fit_fields(
                 bar.update(spent - bar.n)
             if at.is_over or stop.is_asked(device) or checkpoint.is_due(device):
                 save()
-                at.elapsed = clock()
+                clock.read()
         if stop.cut_short:  # after the checkpoint, so that a resumed run validates where an unbroken one does
             best.update(at.done)
     if not stop.cut_short and best.error > DIVERGED * max(best.untrained, best.baseline):
@@ -127,7 +122,7 @@ def fit_fields(
     model.zero_grad()
     model.load_state_dict(best.state)
     model.eval()
-    return Fit(best.error, at.done, clock())
+    return Fit(best.error, at.done, clock.read())
 
 
 @torch.no_grad()
@@ -168,23 +163,20 @@ class _Best:
             self.error, self.state = self.latest, deepcopy(self.model.state_dict())
 
     def _validate(self) -> float:
-        start = perf_counter()
         x, y, weight = self.validation
+        watch = Clock(Budget(), Position(), self.ranks, x.device)
         error = weighted_errors(apply_in_chunks(self.model.eval(), x), y, weight).mean().item()
         self.model.train()
-        self.seconds = self.ranks.leaders(perf_counter() - start, x.device)
+        self.seconds = watch.read()
         return self.ranks.leaders(error, x.device)
 
 
 @dataclass
-class _Position:
-    """How far a run has come, in steps and in seconds, and when it last validated."""
+class _Position(Position):
+    """Also when the run last validated."""
 
-    done: int = 0
-    elapsed: float = 0.0
     validated: int = 0
     validated_at: float = 0.0  # as a share of the budget
-    is_over: bool = False
     order: Tensor | None = None  # of this epoch's samples
 
     def next_batch(self, count: int, size: int, device: torch.device) -> Tensor:
@@ -192,12 +184,7 @@ class _Position:
         first = self.done % (count // size) * size
         if self.order is None or first == 0:
             self.order = torch.randperm(count, device=device)
-        self.done += 1
         return self.order[first : first + size].to(device)
-
-
-def _decay(spent: float) -> float:
-    return min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP))
 
 
 def _diverged(sign: str) -> FloatingPointError:

@@ -1,6 +1,5 @@
 """Train and score a multiscale network on pairs of fields."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,7 +18,7 @@ from tgx.graph import cluster_tree, periodic_grid
 from tgx.graph.grid import fitting_leaves
 from tgx.models import MNN
 from tgx.tasks import outputs
-from tgx.tasks.arguments import MINUTES, check_budget
+from tgx.tasks.budget import Budget, budget_of
 from tgx.tasks.checkpoints import Checkpoint, fingerprint
 from tgx.tasks.fields.boundary import choose_boundary
 from tgx.tasks.fields.boundary_trial import is_worth_a_trial, try_boundaries
@@ -123,7 +122,7 @@ def train_operator(
     """
     given = OperatorSettings(**settings)
     given.check()
-    check_budget(minutes, steps)
+    budget = budget_of(minutes, steps)
     check_choice("recipe", recipe, Recipe)
     check_choice("boundary", boundary, Boundary)
     check_count("points", points, 1, 10**9, optional=True)
@@ -148,7 +147,6 @@ def train_operator(
     if pairs.pos is not None:
         _check_scattered(given, boundary)
     layout = f"{pairs.x.dim() - 2}d" if pairs.pos is None else "scattered"
-    budget = {"seconds": math.inf if steps else 60 * (minutes or MINUTES), "steps": steps or math.inf}
 
     with record, seeded(seed, 0, device):
         held = record.held if "problem" in record.held else {}
@@ -182,8 +180,7 @@ def train_operator(
                 normalized.pop(0).to(device),
                 normalized.pop().to(device),
                 chosen,
-                seconds=budget["seconds"],
-                steps=budget["steps"],
+                budget,
                 periodic=boundary != "zero",
                 progress=progress,
                 checkpoint=record,
@@ -232,14 +229,14 @@ def _draw_median_sample(path: StrPath, prediction: Tensor, y: Tensor, pos: Tenso
 
 
 def _choose_boundary(
-    pairs: Pairs, samples: Tensor, leaf: int | None, budget: dict[str, float], device: torch.device
+    pairs: Pairs, samples: Tensor, leaf: int | None, budget: Budget, device: torch.device
 ) -> Boundary:
     x, y = pairs.x[samples], pairs.y[samples]
 
     def build(settings: OperatorSettings, boundary: Boundary) -> MNN:
         return _build(pairs, replace(settings, leaf=leaf), boundary)
 
-    if is_worth_a_trial(x[0, 0].numel(), **budget):
+    if is_worth_a_trial(x[0, 0].numel(), budget):
         return choose_boundary(x, y, lambda: try_boundaries(x, y, build, device))
     return choose_boundary(x, y)
 

@@ -2,9 +2,6 @@
 
 import hashlib
 import json
-import os
-import warnings
-import zlib
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import count
@@ -12,11 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch_geometric.data import Data
 
-from tgx._storage import write_atomically
+from tgx._storage import read_cache, write_cache
 from tgx.distributed.ranks import ALONE, Ranks
 from tgx.mesh.normal_form import normal_form
 from tgx.mesh.resampling import Resampled, to_resolution
@@ -24,7 +20,7 @@ from tgx.mesh.variants import decimated, evenly_remeshed, warped
 from tgx.models._parts.shape_inputs import Inputs
 from tgx.models.shape_matcher import ShapeMatcher
 
-CACHE_VERSION = 2  # raise it with any change to what a copy holds
+CACHE_VERSION = 2  # raise it with any change to what a copy holds. It also seeds the copies
 MOST_POINTS = 4096
 # Each shape goes through these in turn. None keeps its triangles.
 REMESHERS = (None, decimated, evenly_remeshed, None, decimated, evenly_remeshed, decimated)
@@ -62,8 +58,8 @@ def make_copies(
         remesher = REMESHERS[(turn + place) % len(REMESHERS)] if augment else None
         warp = augment and (remesher is not None or turn >= len(REMESHERS) // 2)
         recipe = f"{seed}-{turn}-{remesher.__name__ if remesher else 'kept'}-{int(warp)}"
-        file = None if cache is None else cache / f"{digest(index)}-{recipe}.safetensors"
-        inputs = None if file is None else _read(file)
+        file = None if cache is None else cache / f"copy-{digest(index)}-{recipe}.safetensors"
+        inputs = None if file is None else read_cache(file)
         if inputs is None:
             rng = np.random.default_rng([seed, turn, int(digest(index), 16)])
             points = torch.from_numpy(rng.permutation(len(template_points))[:MOST_POINTS])
@@ -74,7 +70,7 @@ def make_copies(
             else:
                 surface = to_resolution(surface, model.resolution)
             inputs = _compact(model._inputs(surface) | {"labels": template_points[points]})
-            if file is not None and ranks.leads and not _write(file, inputs):
+            if file is not None and ranks.leads and not write_cache(file, inputs):
                 cache = None
         yield Copy(inputs, remesher is not None)
 
@@ -93,34 +89,3 @@ def _compact(inputs: Inputs) -> Inputs:
         key: (value.clamp(-limit, limit).half() if value.is_floating_point() else value.int()).contiguous()
         for key, value in inputs.items()
     }
-
-
-def _checksum(inputs: Inputs) -> int:
-    crc = 0
-    for key in sorted(inputs):
-        crc = zlib.crc32(f"{key}{inputs[key].shape}".encode() + inputs[key].numpy().tobytes(), crc)
-    return crc
-
-
-def _read(file: Path) -> Inputs | None:
-    if not os.path.isfile(file):  # which, unlike Path, takes a closed folder for an answer
-        return None
-    try:
-        inputs = safetensors.torch.load(file.read_bytes())
-        if inputs.pop("checksum").tolist() == _checksum(inputs):
-            return inputs
-    except (safetensors.SafetensorError, KeyError, OSError):
-        pass
-    warnings.warn(f"the cache file {file} is damaged; making it again", stacklevel=1)
-    return None
-
-
-def _write(file: Path, inputs: Inputs) -> bool:
-    try:
-        file.parent.mkdir(0o700, parents=True, exist_ok=True)
-        content = safetensors.torch.save(inputs | {"checksum": torch.tensor(_checksum(inputs))})
-        write_atomically(file, content, private=True)
-    except OSError as error:
-        warnings.warn(f"going on without the cache in {file.parent}: {error}", stacklevel=1)
-        return False
-    return True

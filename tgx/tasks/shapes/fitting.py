@@ -17,6 +17,7 @@ from tgx._progress import SHARE, progress_bar
 from tgx._storage import StrPath
 from tgx.models._parts.shape_inputs import Inputs
 from tgx.models.shape_matcher import ShapeMatcher
+from tgx.tasks.budget import Budget, Clock, Position, rise_and_fall
 from tgx.tasks.checkpoints import Checkpoint
 from tgx.tasks.runtime import part_streams, random_state, restore_random_state
 from tgx.tasks.shapes.copies import Copy, make_copies
@@ -41,9 +42,8 @@ class Fit(NamedTuple):
 def fit_shapes(
     model: ShapeMatcher,
     shapes: list[Data],
+    budget: Budget,
     *,
-    seconds: float,
-    steps: float,
     lr: float | None,
     augment: bool,
     seed: int,
@@ -52,7 +52,7 @@ def fit_shapes(
     progress: bool,
     checkpoint: Checkpoint,
 ) -> Fit:
-    """Prepare copies, train on them until ``seconds`` or ``steps`` run out, and write the model to ``out``.
+    """Prepare copies, train on them until the budget runs out, and write the model to ``out``.
 
     The time covers preparing too, but a resumed run makes the same copies again off the clock. The ranks are
     those of ``checkpoint``.
@@ -65,9 +65,11 @@ def fit_shapes(
             at = _Position(**state["position"])
             copies = [] if at.is_over else _prepare(source, 0, at.copies[ranks.rank], math.inf, bar)
         else:
-            wanted = max(len(shapes), int(min(MOST_COPIES, min(steps, 1e9) // STEPS_PER_COPY)) * augment)
+            wanted = max(
+                len(shapes), int(min(MOST_COPIES, min(budget.steps, 1e9) // STEPS_PER_COPY)) * augment
+            )
             least, most = (math.ceil(total / ranks.count) for total in (len(shapes), wanted))
-            copies = _prepare(source, least, most, seconds, bar)
+            copies = _prepare(source, least, most, budget.seconds, bar)
             at = _Position(ranks.gather(len(copies)), ranks.leaders(perf_counter() - start, device))
         if (total := sum(at.copies)) < len(shapes):
             warnings.warn(f"there was time to prepare only {total} of {len(shapes)} shapes", stacklevel=1)
@@ -78,20 +80,15 @@ def fit_shapes(
         if state:
             step.load_state_dict(state)
             restore_random_state(state["random"][ranks.rank], device)
-        shown, begun, draws = bar.n, perf_counter() - at.elapsed, _draws(copies)
-        left = max(seconds - at.preparing, 1e-9)
+        clock = Clock(budget._replace(seconds=max(budget.seconds - at.preparing, 1e-9)), at, ranks, device)
+        shown, draws = bar.n, _draws(copies)
         with Stop(ranks) as stop:
             while not (at.is_over or stop.cut_short):
-                at.done += 1
-                spent, inputs = (
-                    min(max(at.elapsed / left, (at.done - 0.5) / steps), 1),
-                    model._moved(next(draws)),
-                )
-                loss = step(inputs, min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP)))
+                spent, inputs = clock.begin_step(), model._moved(next(draws))
+                loss = step(inputs, rise_and_fall(spent, WARM_UP))
                 bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
                 bar.update(shown + (1 - shown) * spent - bar.n)
-                before, at.elapsed = at.elapsed, ranks.leaders(perf_counter() - begun, device)
-                at.is_over = at.done >= steps or at.elapsed + (at.elapsed - before) >= left
+                clock.end_step()
                 if at.is_over:
                     _check_last_step(model, inputs)
                 if at.is_over or stop.is_asked(device) or checkpoint.is_due(device):
@@ -106,14 +103,11 @@ def fit_shapes(
 
 
 @dataclass
-class _Position:
-    """Each rank's number of copies and the seconds that they took, then the steps and seconds of training."""
+class _Position(Position):
+    """Also each rank's number of copies, and the seconds that they took before training."""
 
     copies: list[int]
     preparing: float
-    done: int = 0
-    elapsed: float = 0.0
-    is_over: bool = False
 
 
 def _prepare(source: Iterator[Copy], shapes: int, wanted: int, seconds: float, bar: tqdm) -> list[Copy]:

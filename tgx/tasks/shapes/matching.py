@@ -1,6 +1,5 @@
 """Train, score and apply a model of shape correspondence."""
 
-import math
 import os
 import warnings
 from collections.abc import Sequence
@@ -25,7 +24,7 @@ from tgx.models._parts.files import own_copy
 from tgx.models._parts.shape_experience import experience_of
 from tgx.models.shape_matcher import ShapeMatcher, registered_points
 from tgx.tasks import outputs
-from tgx.tasks.arguments import MINUTES, check_budget
+from tgx.tasks.budget import budget_of
 from tgx.tasks.checkpoints import Checkpoint, fingerprint
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
 from tgx.tasks.shapes.fitting import fit_shapes
@@ -98,7 +97,7 @@ def train_matcher(
         ValueError: The shapes are not registered, as when their vertices are in different orders.
         FloatingPointError: Training diverged.
     """
-    check_budget(minutes, steps)
+    budget = budget_of(minutes, steps)
     check_seed(seed)
     if lr is not None:
         check_amount("lr", lr, 1e35)
@@ -115,15 +114,9 @@ def train_matcher(
     _check_points(meshes, meshes[0])
     train, test = meshes[: len(meshes) - holdout], meshes[len(meshes) - holdout :]
     augment = design == "diffusion" if augment is None else augment
-    job: dict[str, Any] = {
-        "design": design,
-        "width": width,
-        "depth": depth,
-        "resolution": resolution,
-        "lr": lr,
-    }
-    job |= {"minutes": minutes, "steps": steps, "augment": augment, "holdout": holdout, "seed": seed}
-    job["ranks"] = ranks.count
+    sizes: dict[str, Any] = {"width": width, "depth": depth, "resolution": resolution}
+    job = {"design": design, **sizes, "lr": lr, "minutes": minutes, "steps": steps, "augment": augment}
+    job |= {"holdout": holdout, "seed": seed, "ranks": ranks.count}
 
     with record, seeded(seed, 0, device):
         job["copies_held_out"] = record.held.get("copies_held_out", True)
@@ -131,15 +124,14 @@ def train_matcher(
             train = [train[0], *without_copies(train[1:], [sketch(shape) for shape in test])]
         parts = (part for shape in train for part in (shape.pos, shape.face, shape.point_index))
         record.claim(job | {"data": checkpoint and fingerprint(parts)})
-        model = ShapeMatcher(train[0], design, width=width, depth=depth, resolution=resolution).to(device)
+        model = ShapeMatcher(train[0], design, **sizes).to(device)
         model.experience = experience_of(train, model.sizes["pieces"])
         if plot is not None and not _unseen(model, test):
             raise ValueError(f"cannot draw a curve in {plot}: each held-out shape is also a training shape")
         fit = fit_shapes(
             model,
             train,
-            seconds=math.inf if steps else 60 * (minutes or MINUTES),
-            steps=steps or math.inf,
+            budget,
             lr=lr,
             augment=augment,
             seed=seed,
