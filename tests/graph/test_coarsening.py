@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.utils import grid
 
 from tests.oracles import FORMS, P3, in_form, random_graph
-from tgx.graph import coarsen, matching
+from tgx.graph import coarsen, coarsening
 
 NO_EDGES = torch.empty(2, 0, dtype=torch.int64)
 
@@ -75,10 +75,10 @@ def test_few_rounds_reach_a_maximal_matching(shape, weights, monkeypatch):
     edge_index = shaped_graph(shape, 4096)
     ramp = torch.arange(1.0, edge_index.size(1) + 1)
     weight = {"equal": None, "rising": ramp, "falling": ramp.flip(0), "random": torch.rand_like(ramp) + 0.1}
-    rounds, take = [], matching._take_leading
-    monkeypatch.setattr(matching, "_take_leading", lambda *args: rounds.append(1) or take(*args))
+    rounds, take = [], coarsening._take_leading
+    monkeypatch.setattr(coarsening, "_take_leading", lambda *args: rounds.append(1) or take(*args))
     assert_maximal_matching(coarsen(edge_index, weight[weights]), edge_index)
-    assert len(rounds) <= (0 if weights == "equal" else matching.GREEDY_ROUNDS) + 12
+    assert len(rounds) <= (0 if weights == "equal" else coarsening.GREEDY_ROUNDS) + 12
 
 
 @pytest.mark.parametrize("interleaved", [False, True])

@@ -1,14 +1,13 @@
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
 from tgx.graph.edges import check_indices, check_length, check_positive, count_nodes, edge_list
-from tgx.graph.matching import match
 from tgx.graph.movable import Movable
+
+GREEDY_ROUNDS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +29,6 @@ class Coarsening(Movable):
     num_nodes: int
     pos: Tensor | None = None
     batch: Tensor | None = None
-
-    def _map(self, move: Callable[[Tensor], Tensor]) -> Self:
-        moved: dict = {name: move(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
-        return replace(self, **moved)
 
 
 def coarsen(
@@ -72,10 +67,10 @@ def coarsen(
     check_positive(weight.detach(), "edge_weight", allow_zero=True)
     nodes = torch.arange(num_nodes, device=edge_index.device)
     if batch is not None:
-        batch = _checked_batch(batch, edge_index, num_nodes)
+        batch = checked_batch(batch, edge_index, num_nodes)
 
     pairs, score = _cut_scores(edge_index, weight.detach(), num_nodes)
-    mate = match(pairs, score, nodes if batch is None else _place_in_graph(batch))
+    mate = _match(pairs, score, nodes if batch is None else place_in_graph(batch))
     is_first = nodes <= mate
     first = nodes[is_first]
     cluster = (is_first.cumsum(0) - 1)[nodes.minimum(mate)]
@@ -89,6 +84,53 @@ def coarsen(
         None if pos is None else _floats(pos[first]).lerp(_floats(pos[mate[first]]), 0.5),
         None if batch is None else batch[first],
     )
+
+
+def _match(pairs: Tensor, score: Tensor, label: Tensor) -> Tensor:
+    """Each node's mate in a maximal matching, or the node itself if it has none.
+
+    A round takes every pair that comes first at both its ends, which is what a sequential greedy pass would
+    take. Scores that fall along a path would need a round for each pair, so those left after
+    ``GREEDY_ROUNDS`` go in a pseudo-random order, which ends in O(log n) rounds.
+
+    Args:
+        pairs: ``[2, pairs]``, distinct and without loops.
+        score: ``[pairs]``, the higher the better.
+        label: ``[nodes]`` integers below 2³², whose hash breaks ties.
+    """
+    shuffle = _hash(_hash(label)[pairs[0]] ^ label[pairs[1]]).argsort(stable=True)
+    pairs, score = pairs[:, shuffle], score[shuffle]
+    mate = torch.arange(len(label), device=label.device)
+    taken = torch.zeros_like(mate, dtype=torch.bool)
+    best_first = pairs[:, score.argsort(descending=True, stable=True)]
+    for _ in range(GREEDY_ROUNDS):
+        if best_first.numel():
+            best_first = _take_leading(best_first, mate, taken)
+    pairs = _free(pairs, taken)
+    while pairs.numel():
+        pairs = _take_leading(pairs, mate, taken)
+    return mate
+
+
+def _take_leading(pairs: Tensor, mate: Tensor, taken: Tensor) -> Tensor:
+    """Match the pairs that come first at both their ends, and return those that are still free."""
+    place = torch.arange(pairs.size(1), device=pairs.device)
+    first = torch.full_like(mate, len(place)).scatter_reduce_(0, pairs.flatten(), place.repeat(2), "amin")
+    leading = pairs[:, (first[pairs[0]] == place) & (first[pairs[1]] == place)]
+    mate[leading] = leading.flip(0)
+    taken[leading] = True
+    return _free(pairs, taken)
+
+
+def _free(pairs: Tensor, taken: Tensor) -> Tensor:
+    return pairs[:, ~(taken[pairs[0]] | taken[pairs[1]])]
+
+
+def _hash(value: Tensor) -> Tensor:
+    """Scramble 32 bits. The products stay below 2⁶³, so every device agrees."""
+    for factor in 0x3C6EF373, 0x5851F42D, 0x2545F491:
+        value = ((value ^ (value >> 16)) + 1) * factor & 0xFFFFFFFF
+    return value ^ (value >> 16)
 
 
 def _cut_scores(edge_index: Tensor, weight: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
@@ -125,7 +167,7 @@ def _repeatable_sum(values: Tensor, index: Tensor, size: int) -> Tensor:
     return total.scatter_add(0, index, values - terms)  # adds zeros, which carry the gradient
 
 
-def _place_in_graph(batch: Tensor) -> Tensor:
+def place_in_graph(batch: Tensor) -> Tensor:
     graph, order = batch.sort(stable=True)
     place = torch.arange(len(batch), device=batch.device) - torch.searchsorted(graph, graph)
     return torch.empty_like(place).scatter_(0, order, place)
@@ -135,7 +177,7 @@ def _floats(values: Tensor) -> Tensor:
     return values if values.is_floating_point() else values.to(torch.get_default_dtype())
 
 
-def _checked_batch(batch: Tensor, edge_index: Tensor, num_nodes: int) -> Tensor:
+def checked_batch(batch: Tensor, edge_index: Tensor, num_nodes: int) -> Tensor:
     check_length(batch, "batch", num_nodes, "nodes")
     if batch.is_floating_point():
         raise ValueError(f"batch must hold integers, got {batch.dtype}")

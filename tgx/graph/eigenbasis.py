@@ -12,13 +12,12 @@ from torch_geometric.typing import SparseTensor
 from tgx._checks import check_count
 from tgx._ops.series.laplacian_entries import check_normalization
 from tgx._ops.sparse.features import to_dense
-from tgx.graph.coarsening import _checked_batch
+from tgx.graph.coarsening import checked_batch
 from tgx.graph.edges import check_indices, check_length, check_positive, count_nodes, edge_list
 from tgx.graph.fourier import Blocks, cut_into_blocks, to_modes, to_nodes
 from tgx.graph.laplacian import Laplacian
-from tgx.graph.modes import lowest_modes
+from tgx.graph.modes import Pencil, lowest_modes, pencil_of
 from tgx.graph.movable import Movable
-from tgx.graph.pencil import Pencil, pencil_of_edges
 
 MAX_DEGREE_RATIO = 1e10
 
@@ -68,11 +67,11 @@ class Eigenbasis(Movable):
         _check_graph(edges, edge_weight, self.num_nodes, normalization, mass)
         normalization = normalization if mass is None else None
         device, edges = edges.device, edges.cpu()
-        batch = None if batch is None else _checked_batch(batch.cpu(), edges, self.num_nodes)
+        batch = None if batch is None else checked_batch(batch.cpu(), edges, self.num_nodes)
         graph = np.zeros(self.num_nodes, np.int64) if batch is None else batch.numpy()
         members = _members(graph, self.k)
 
-        pencil = pencil_of_edges(edges, edge_weight, self.num_nodes, normalization, self_loops, mass)
+        pencil = pencil_of(edges, edge_weight, self.num_nodes, normalization is not None, self_loops, mass)
         piece = connected_components(pencil.adjacency, directed=False)[1]
         modes = [lowest_modes(pencil, nodes, piece[nodes], self.k) for nodes in members]
         values, vectors = np.stack([own.values for own in modes]), np.empty((self.num_nodes, self.k))
@@ -128,8 +127,7 @@ class Eigenbasis(Movable):
         return self.vectors.device
 
     def _map(self, move: Callable[[Tensor], Tensor]) -> Self:
-        moved = copy(self)
-        vars(moved).update({name: move(own) for name, own in vars(self).items() if isinstance(own, Tensor)})
+        moved = super()._map(move)
         if blocks := self._blocks:
             moved._blocks = blocks._replace(slot=move(blocks.slot), graph=move(blocks.graph))
         return moved

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tgx.graph.coarsening import _place_in_graph
+from tgx.graph.coarsening import place_in_graph
 
 
 class Blocks(NamedTuple):
@@ -33,7 +33,7 @@ def cut_into_blocks(batch: Tensor) -> Blocks | None:
         return None
     size = block_size(len(batch), len(sizes))
     counts = -(-sizes // size)
-    slot = (counts.cumsum(0) - counts)[batch] * size + _place_in_graph(batch)
+    slot = (counts.cumsum(0) - counts)[batch] * size + place_in_graph(batch)
     return Blocks(slot, torch.repeat_interleave(counts), size, len(sizes))
 
 

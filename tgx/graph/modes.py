@@ -1,12 +1,16 @@
-"""The lowest modes of one graph, gathered from its connected pieces."""
+"""The lowest modes of one graph, gathered from its connected pieces.
+
+They solve the symmetric pencil (D - A) φ = λ B φ, which has the Laplacian's eigenvalues. B is diagonal.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
+from torch import Tensor
 
 from tgx._ops.eigensolver import lowest_eigenpairs
-from tgx.graph.pencil import Pencil
+from tgx.graph.pattern import SYMMETRY_TOLERANCE
 
 EQUAL = 1e-10  # relative: only the solver's rounding tells such eigenvalues apart
 CLOSE = 1e-5  # relative: covers the solver's margin, and a repeated value that float32 weights have split
@@ -15,10 +19,29 @@ BLURRED = 1e-12  # of the typical eigenvalue: rounding mixes the modes of values
 MAX_DENSE_NODES = 4000
 
 
+class Pencil(NamedTuple):
+    adjacency: csr_array  # A, without loops or stored zeros
+    divisor: np.ndarray  # B: the degrees, the masses or ones
+    lone_value: float  # the eigenvalue of an isolated node
+
+
 class Modes(NamedTuple):
     values: np.ndarray  # [k], rising
     vectors: np.ndarray  # [nodes, k], the orthonormal B^½ φ
     whole: np.ndarray  # [k], whether all of the mode's eigenspace is among the k
+
+
+def pencil_of(
+    edges: Tensor, weight: Tensor | None, size: int, normalized: bool, self_loops: bool, mass: Tensor | None
+) -> Pencil:
+    source, target = edges.numpy()
+    values = np.ones(len(source)) if weight is None else _array(weight)
+    keep = (source != target) & (values > 0)
+    adjacency = _undirected(csr_array((values[keep], (source[keep], target[keep])), shape=(size, size)))
+    if not normalized:
+        return Pencil(adjacency, np.ones(size) if mass is None else _array(mass), 0.0)
+    degree = adjacency.sum(1) + bool(self_loops)
+    return Pencil(adjacency, np.where(degree > 0, degree, 1), float(not self_loops))
 
 
 def lowest_modes(pencil: Pencil, nodes: np.ndarray, piece: np.ndarray, k: int) -> Modes:
@@ -47,6 +70,23 @@ def lowest_modes(pencil: Pencil, nodes: np.ndarray, piece: np.ndarray, k: int) -
     typical = pencil.adjacency[nodes].sum() / pencil.divisor[nodes].sum()
     space = _groups(np.append(values, np.finfo(float).max), CLOSE, BLURRED * typical)
     return Modes(values[:k], vectors, space[:k] != space[k])
+
+
+def _undirected(adjacency: csr_array) -> csr_array:
+    mean = csr_array((adjacency + adjacency.T) / 2)
+    sources, targets = (adjacency - adjacency.T > SYMMETRY_TOLERANCE * mean).nonzero()
+    if len(sources):
+        source, target = sources[0], targets[0]
+        raise ValueError(
+            f"an eigenbasis needs an undirected graph, but the edge ({source}, {target}) weighs "
+            f"{adjacency[source, target]:.7g} and its reverse {adjacency[target, source]:.7g}; "
+            "use torch_geometric.utils.to_undirected"
+        )
+    return mean
+
+
+def _array(values: Tensor) -> np.ndarray:
+    return values.detach().cpu().double().flatten().numpy().copy()
 
 
 def _solve_piece(adjacency: csr_array, divisor: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """The methods by which a PyG ``Data`` moves what it holds. It passes over a missing one in silence."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Self
 
 import torch
@@ -12,7 +13,9 @@ Device = torch.device | str | int
 class Movable:
     def _map(self, move: Callable[[Tensor], Tensor]) -> Self:
         """A copy, with ``move`` applied to each tensor that follows the device."""
-        raise NotImplementedError
+        moved = copy(self)
+        vars(moved).update({name: move(own) for name, own in vars(self).items() if isinstance(own, Tensor)})
+        return moved
 
     def to(self, device: Device, non_blocking: bool = False) -> Self:
         """This object on ``device``. ``cpu``, ``cuda``, ``pin_memory``, ``detach`` and ``clone`` work too."""
