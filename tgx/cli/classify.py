@@ -7,9 +7,11 @@ from typing import Annotated, Any
 import tyro
 
 from tgx import tasks
-from tgx.cli.command import Report, Training
+from tgx.cli.command import Report, Training, values_of, written
 from tgx.cli.launch import rank_count
 from tgx.tasks.nodes.settings import DEFAULTS, Partition, Settings, Split, check_runs, resolve
+
+TRAINING_FLAGS = ("model", "split", "runs", "save", "precompute", "terms_file", "partition")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,8 +83,7 @@ class Classify(Training):
         lines, values = self._train(data) if model is None else self._apply(model, data)
         if values["roc_auc"] is not None:
             lines.append(f"ROC AUC {values['roc_auc']:.2%}")
-        written = {"model": self.save, "predictions": self.predictions, "plot": self.plot}
-        lines += [f"Wrote the {what} to {path}" for what, path in written.items() if path is not None]
+        lines += written(model=self.save, predictions=self.predictions, plot=self.plot)
         values |= {"ranks": ranks.count, "read": summary.values}
         return Report(lines, {"dataset": getattr(data, "name", None), **values})
 
@@ -125,27 +126,14 @@ class Classify(Training):
             raise ValueError(f"--{flag} is for training, and cannot be used with --load")
 
     def _training_options(self) -> dict[str, Any]:
-        names = (
-            "model",
-            "split",
-            "runs",
-            "save",
-            "precompute",
-            "terms_file",
-            "partition",
-            "checkpoint",
-            "checkpoint_seconds",
-        )
-        options = {
-            name: getattr(self, name) for name in names if getattr(self, name) is not getattr(Classify, name)
-        }
+        values = {name: getattr(self, name) for name in (*TRAINING_FLAGS, "checkpoint", "checkpoint_seconds")}
+        options = {name: value for name, value in values.items() if value is not getattr(Classify, name)}
         return options | self.settings.given()
 
-    def _input_files(self) -> list[Path]:
+    def _input_files(self) -> list[Path | None]:
         from tgx.datasets.nodes.files import tables_in
 
-        named = (self.graph, self.edges, self.features, self.labels, self.load)
-        files = [path.expanduser() for path in named if path is not None]
+        files = [self.graph, self.edges, self.features, self.labels, self.load]
         if self.graph is not None and self.graph.expanduser().is_dir():
             files += tables_in(self.graph.expanduser()).values()
         if self.dataset is not None:
@@ -169,20 +157,9 @@ class Classify(Training):
             f"{type(result.model).__name__} on {getattr(data, 'name', 'the graph')}, {result.split} split: "
             f"test accuracy {result.accuracy:.2%}{spread}"
         )
-        keys = (
-            "split",
-            "accuracy",
-            "ci95",
-            "roc_auc",
-            "roc_auc_ci95",
-            "val_accuracy",
-            "val_roc_auc",
-            "accuracies",
-            "settings",
-            "local_nodes",
+        return Report(
+            [line], {"model": self.model or "bernnet", "runs": runs, "seed": self.seed} | values_of(result)
         )
-        values = {key: getattr(result, key) for key in keys}
-        return Report([line], {"model": self.model or "bernnet", "runs": runs, "seed": self.seed, **values})
 
     def _apply(self, model: Any, data: Any) -> Report:
         result = tasks.predict(model, data, device=self.device, predictions=self.predictions, plot=self.plot)
@@ -192,10 +169,7 @@ class Classify(Training):
             lines.append(_describe_score(result))
         elif self.predictions is None:
             lines.append("None is labelled: add --predictions FILE to keep the classes")
-        values = {
-            key: getattr(result, key) for key in ("accuracy", "roc_auc", "labelled", "scored", "left_out")
-        }
-        return Report(lines, {"nodes": nodes, "runs": 0, "ci95": None, **values})
+        return Report(lines, {"nodes": nodes, "runs": 0, "ci95": None} | values_of(result, "class_names"))
 
 
 def _describe_score(result: Any) -> str:

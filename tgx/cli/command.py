@@ -1,6 +1,6 @@
 """What every command has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +32,10 @@ class Command:
     def run(self) -> Report:
         raise NotImplementedError
 
+    def options(self, *without: str) -> dict[str, Any]:
+        """The flags, as the job's arguments of the same names."""
+        return values_of(self, "json", *without)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Training(Command):
@@ -45,6 +49,16 @@ class Training(Command):
     @property
     def trains(self) -> bool:
         return True
+
+
+def values_of(record: Any, *without: str) -> dict[str, Any]:
+    """A dataclass's fields, apart from those too large for its repr, such as a model."""
+    names = (field.name for field in fields(record) if field.repr)
+    return {name: getattr(record, name) for name in names if name not in without}
+
+
+def written(**files: Path | None) -> list[str]:
+    return [f"Wrote the {what} to {path}" for what, path in files.items() if path is not None]
 
 
 def new_model_name(kind: str) -> Path:

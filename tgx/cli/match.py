@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import tyro
 
 from tgx import tasks
-from tgx.cli.command import Command, Report, Training, new_model_name
+from tgx.cli.command import Command, Report, Training, new_model_name, values_of, written
 from tgx.cli.launch import rank_count
 
 Model = Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="MODEL")]
@@ -46,9 +46,8 @@ class Train(Training):
     """Draw the Princeton curve in this .png, .pdf or .svg file."""
 
     def run(self) -> Report:
-        options = {name: value for name, value in vars(self).items() if name not in ("json", "cache")}
-        options["root"] = self.root if self.cache else None
-        out = options["out"] = self.out or new_model_name("matcher")
+        out = self.out or new_model_name("matcher")
+        options = self.options("cache") | {"out": out, "root": self.root if self.cache else None}
         result = tasks.train_matcher(**options, distributed=rank_count() > 1)
         if result.failure:
             raise ValueError(f"wrote the model to {out}, but {result.failure}")
@@ -59,22 +58,10 @@ class Train(Training):
             f"{result.parameters:,} parameters, {result.steps:,} steps on {result.copies:,} prepared copies "
             f"in {result.seconds:.1f} s",
             _describe(result.scores) if result.scores else f"{unscored}, so there are no scores",
-            *_written(model=out, curve=self.plot),
+            *written(model=out, curve=self.plot),
         ]
-        values = {
-            name: getattr(result, name) for name in ("holdout", "parameters", "steps", "copies", "seconds")
-        }
-        return Report(
-            lines,
-            {
-                **_values(result.scores),
-                "design": self.design,
-                "out": str(out),
-                "seed": self.seed,
-                "ranks": rank_count(),
-                **values,
-            },
-        )
+        job = {"design": self.design, "out": str(out), "seed": self.seed, "ranks": rank_count()}
+        return Report(lines, _values(result.scores) | job | values_of(result, "scores", "failure"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,8 +82,8 @@ class Evaluate(Command):
     """Draw the Princeton curve in this .png, .pdf or .svg file."""
 
     def run(self) -> Report:
-        scores = tasks.evaluate_matcher(**_options(self))
-        lines = [_describe(scores), *_written(curve=self.plot)]
+        scores = tasks.evaluate_matcher(**self.options("seed"))
+        lines = [_describe(scores), *written(curve=self.plot)]
         return Report(lines, {**_values(scores), "shapes": len(scores.errors)})
 
 
@@ -120,8 +107,8 @@ class Predict(Command):
     """Write the mesh in those colours to this .ply file."""
 
     def run(self) -> Report:
-        count = len(tasks.predict_matches(**_options(self)))
-        lines = [f"Matched {count:,} vertices", *_written(map=self.out, picture=self.plot, mesh=self.ply)]
+        count = len(tasks.predict_matches(**self.options("seed")))
+        lines = [f"Matched {count:,} vertices", *written(map=self.out, picture=self.plot, mesh=self.ply)]
         return Report(lines, {"out": str(self.out), "vertices": count})
 
 
@@ -130,10 +117,6 @@ class Match:
     """Learn the correspondence between shapes and a template, score it, or apply it."""
 
     command: Annotated[tyro.conf.OmitSubcommandPrefixes[Train | Evaluate | Predict], tyro.conf.arg(name="")]
-
-
-def _options(command: Command) -> dict[str, Any]:
-    return {name: value for name, value in vars(command).items() if name not in ("json", "seed")}
 
 
 def _values(scores: Any) -> dict[str, float | None]:
@@ -149,7 +132,3 @@ def _describe(scores: Any) -> str:
     if scores.left_out is None:
         return f"{line}\nThe model does not record its training shapes, so all shapes were scored"
     return line + (f"\nLeft out {scores.left_out} shape(s) that it was trained on" if scores.left_out else "")
-
-
-def _written(**files: Path | None) -> list[str]:
-    return [f"Wrote the {what} to {path}" for what, path in files.items() if path is not None]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import tyro
 
 from tgx import tasks
-from tgx.cli.command import Command, Report, Training, new_model_name
+from tgx.cli.command import Command, Report, Training, new_model_name, values_of, written
 from tgx.cli.launch import rank_count
 from tgx.tasks.budget import budget_of
 from tgx.tasks.fields.settings import Boundary, OperatorSettings, Problem, Recipe
@@ -50,24 +50,12 @@ class Train(Training):
             raise ValueError("give either --problem NAME or --data FILE")
         budget_of(self.minutes, self.steps)
         self.settings.check()
-        options = {name: value for name, value in vars(self).items() if name not in ("json", "settings")}
-        out = options["out"] = self.out or new_model_name("operator")
-        result = tasks.train_operator(**options, **self.settings.given(), distributed=rank_count() > 1)
-        lines = [*self._describe(result), f"Wrote the model to {out}"]
-        if self.plot is not None:
-            lines.append(f"Wrote the plot to {self.plot}")
-        values = {name: value for name, value in vars(result).items() if name != "model"}
-        return Report(
-            lines,
-            {
-                "problem": self.problem,
-                "out": str(out),
-                "recipe": self.recipe,
-                "seed": self.seed,
-                "ranks": rank_count(),
-                **values,
-            },
-        )
+        out = self.out or new_model_name("operator")
+        options = self.options("settings") | self.settings.given() | {"out": out}
+        result = tasks.train_operator(**options, distributed=rank_count() > 1)
+        lines = [*self._describe(result), *written(model=out, plot=self.plot)]
+        job = {"problem": self.problem, "out": str(out), "recipe": self.recipe, "seed": self.seed}
+        return Report(lines, job | {"ranks": rank_count()} | values_of(result))
 
     def _describe(self, result: "TrainedOperator") -> Iterator[str]:
         yield f"MNN with {result.parameters:,} parameters, {result.steps:,} steps in {result.seconds:.1f} s"
