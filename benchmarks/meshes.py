@@ -12,7 +12,7 @@ from scipy.spatial import ConvexHull
 from torch_geometric.data import Data
 
 from benchmarks.timing import median_times, resident_mib, restart_peak
-from tgx.mesh.extra import require
+from tgx._checks import require
 from tgx.mesh.surface import wind_consistently
 from tgx.transforms.geodesic_polar import GeodesicPolar
 

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from numbers import Integral
 from typing import Any, get_args
 
@@ -52,6 +53,16 @@ def check_limit(source: object, count: int, what: str) -> None:
     """Refuse a file with more of something than is read. Inside ``naming``, the source is "it"."""
     if count > LIMITS[what]:
         raise ValueError(f"{source} is too large: {count:,} {what}, and the limit is {LIMITS[what]:,}")
+
+
+def require(module: str, extra: str = "mesh", otherwise: str = "") -> Any:
+    """Load a library that comes with one of tgx's extras."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        advice = f"in a clone, run pip install '.[{extra}]'{otherwise}"
+        message = f"this needs {error.name}, of tgx's extra '{extra}': {advice}"
+        raise ModuleNotFoundError(message, name=error.name) from None
 
 
 @contextmanager

@@ -47,8 +47,9 @@ class Train(Training):
 
     def run(self) -> Report:
         out = self.out or new_model_name("matcher")
-        options = self.options("cache") | {"out": out, "root": self.root if self.cache else None}
-        result = tasks.train_matcher(**options, distributed=rank_count() > 1)
+        options = self.options("cache", "out", "root")
+        root = self.root if self.cache else None
+        result = tasks.train_matcher(**options, out=out, root=root, distributed=rank_count() > 1)
         if result.failure:
             raise ValueError(f"wrote the model to {out}, but {result.failure}")
         unscored = (

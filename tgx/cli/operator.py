@@ -51,8 +51,8 @@ class Train(Training):
         budget_of(self.minutes, self.steps)
         self.settings.check()
         out = self.out or new_model_name("operator")
-        options = self.options("settings") | self.settings.given() | {"out": out}
-        result = tasks.train_operator(**options, distributed=rank_count() > 1)
+        options = self.options("settings", "out") | self.settings.given()
+        result = tasks.train_operator(**options, out=out, distributed=rank_count() > 1)
         lines = [*self._describe(result), *written(model=out, plot=self.plot)]
         job = {"problem": self.problem, "out": str(out), "recipe": self.recipe, "seed": self.seed}
         return Report(lines, job | {"ranks": rank_count()} | values_of(result))

@@ -6,6 +6,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from tgx._checks import require
 from tgx.graph.edges import check_indices, count_nodes, edge_list
 
 
@@ -44,12 +45,7 @@ def partition(
 
 
 def _metis(edges: np.ndarray, count: int, parts: int) -> np.ndarray:
-    try:
-        import pymetis
-    except ModuleNotFoundError:
-        raise ModuleNotFoundError(
-            "METIS needs pymetis: install torch-tgx with the extra 'distributed', or partition by ranges"
-        ) from None
+    pymetis = require("pymetis", "distributed", ", or partition by ranges")
     edges = edges[:, edges[0] != edges[1]]  # METIS takes only simple undirected graphs
     adjacency = csr_array((np.ones(edges.shape[1], bool), tuple(edges)), shape=(count, count))
     adjacency = adjacency + adjacency.T

@@ -1,14 +1,12 @@
 """The degree that a response needs."""
 
-import math
-
 import torch
 from numpy.polynomial.legendre import legvander
 from torch import Tensor
 
 from tgx.filters.basis import MAX_DEGREE
 from tgx.filters.quadrature import FEWEST_POINTS, gauss_legendre
-from tgx.filters.values import Response, number, values_of
+from tgx.filters.values import Response, positive, values_of
 
 CHECKED_POINTS = 8193
 
@@ -22,7 +20,7 @@ def degree_for(h: Response, error: float) -> int:
     >>> degree_for(lambda lam: lam**3, 1e-9)
     3
     """
-    error = number("error", error, "finite and positive", lambda value: 0 < value < math.inf)
+    error = positive("error", error)
     # The points crowd towards the ends, as a polynomial's swings do.
     checked = 1 - torch.linspace(0, torch.pi, CHECKED_POINTS, dtype=torch.float64, device="cpu").cos()
     wanted = values_of(h, checked).detach()

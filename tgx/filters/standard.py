@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from tgx.filters.values import Response, number
+from tgx.filters.values import Response, number, positive
 
 
 def band_pass(center: float = 1.0, sharpness: float = 10.0) -> Response:
@@ -15,7 +15,7 @@ def band_pass(center: float = 1.0, sharpness: float = 10.0) -> Response:
     1.0
     """
     center = number("center", center, "in [0, 2]", lambda value: 0 <= value <= 2)
-    sharpness = _positive("sharpness", sharpness)
+    sharpness = positive("sharpness", sharpness)
     return lambda lam: torch.exp(-sharpness * (lam - center) ** 2)
 
 
@@ -37,7 +37,7 @@ def high_pass(sharpness: float = 10.0) -> Response:
 
 def comb(period: float = 1.0) -> Response:
     """|sin(πλ / period)|, which is 0 at each multiple of the period."""
-    period = _positive("period", period)
+    period = positive("period", period)
     return lambda lam: torch.sin(torch.pi / period * lam).abs()
 
 
@@ -78,7 +78,3 @@ def from_energy(gamma: Response, alpha: float) -> Response:
         return alpha / curvature
 
     return response
-
-
-def _positive(name: str, value: float) -> float:
-    return number(name, value, "finite and positive", lambda value: 0 < value < math.inf)

@@ -1,5 +1,6 @@
 """Checked values: of a response, and of the numbers that define one."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -37,3 +38,7 @@ def number(name: str, value: float, allowed: str, is_allowed: Callable[[float], 
     if not is_allowed(result):
         raise ValueError(f"{name} must be {allowed}, got {result}")
     return result
+
+
+def positive(name: str, value: float) -> float:
+    return number(name, value, "finite and positive", lambda value: 0 < value < math.inf)

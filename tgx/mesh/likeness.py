@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tgx.mesh.resampling import Resampled, to_resolution
 from tgx.mesh.spectrum import spectrum
-from tgx.mesh.surface import components, rim_edges, sides, vertex_areas, vertex_components
+from tgx.mesh.surface import components, rim_edges, side_lengths, vertex_areas, vertex_components
 
 RESOLUTION = 1500
 MODES = 20
@@ -67,7 +67,6 @@ def covered_and_torn(surface: Resampled, template: Resampled, matches: Tensor) -
     image = torch.zeros_like(surface.pos)
     image[surface.corners[:, 0]] = template.pos[template.corners[matches, 0]]
     is_near = torch.from_numpy(KDTree(image.unique(dim=0).numpy()).query(template.pos.numpy())[0] < NEAR)
-    start, end = sides(surface.face)
-    before, after = ((pos[start] - pos[end]).norm(dim=1) for pos in (surface.pos, image))
+    before, after = side_lengths(surface.pos, surface.face), side_lengths(image, surface.face)
     torn = before[after > before + APART].square().sum() / before.square().sum()
     return float(vertex_areas(template.pos, template.face)[is_near].sum()), float(torn)

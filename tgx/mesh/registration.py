@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 from torch_geometric.data import Data
 
-from tgx.mesh.surface import area, clean_faces, sides
+from tgx.mesh.surface import area, clean_faces, side_lengths, sides
 from tgx.mesh.validation import name_of
 
 FEWEST_POINTS = 32  # among fewer, any two are nearly neighbours
@@ -46,7 +46,7 @@ def check_registered(template: Data, shapes: Sequence[Data]) -> None:
 def _neighbours(template: Data) -> np.ndarray:
     """``[2, pairs]`` of the registered points whose Voronoi cells on the surface touch."""
     pos, points, ends = template.pos.numpy(), template.point_index.numpy(), sides(template.face).numpy()
-    lengths = np.linalg.norm(pos[ends[0]] - pos[ends[1]], axis=1).clip(1e-300)
+    lengths = side_lengths(template.pos, template.face).numpy().clip(1e-300)
     graph = coo_array((lengths, tuple(ends)), shape=(len(pos),) * 2).tocsr()
     nearest = dijkstra(graph, False, np.unique(points), return_predecessors=True, min_only=True)[2]
     point_at = np.empty(len(pos), np.int64)
@@ -67,8 +67,8 @@ def _allowance(shape: Data, template: Data, expected: float) -> float:
     """The longest that the mean distance between neighbours may be on a shape, in its own units."""
     if torch.equal(shape.point_index, template.point_index):
         return math.inf if torch.equal(shape.face, template.face) else MOST_STRETCH * expected
-    start, end = shape.pos[sides(shape.face)]  # listed points are rounded to vertices, which parts them too
-    return MOST_STRETCH * expected + float((start - end).norm(dim=1).mean())
+    # Listed points are rounded to vertices, which parts them too.
+    return MOST_STRETCH * expected + float(side_lengths(shape.pos, shape.face).mean())
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:

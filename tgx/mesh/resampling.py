@@ -9,8 +9,8 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from tgx.mesh.extra import require
-from tgx.mesh.surface import clean_faces, components, vertex_areas, vertex_normals
+from tgx._checks import require
+from tgx.mesh.surface import clean_faces, components, side_lengths, sides, vertex_areas, vertex_normals
 
 DECIMATION_SCALE = 100  # the library's error thresholds are absolute, and start too high for an area of 1
 COARSEST, FINEST = 0.4, 1.25
@@ -82,9 +82,8 @@ def to_resolution(mesh: Resampled, vertices: int) -> Resampled:
 
 def voronoi_dual(mesh: Resampled, seeds: Tensor) -> Resampled:
     """One vertex for each cell of the surface around these vertices. The mesh's points must be vertices."""
-    pos, ends = mesh.pos, (mesh.face.flatten(), mesh.face.roll(1, 0).flatten())
-    lengths = (pos[ends[0]] - pos[ends[1]]).norm(dim=1)
-    graph = coo_array((lengths.numpy(), (ends[0].numpy(), ends[1].numpy())), shape=(len(pos),) * 2).tocsr()
+    pos, ends = mesh.pos, tuple(sides(mesh.face).numpy())
+    graph = coo_array((side_lengths(pos, mesh.face).numpy(), ends), shape=(len(pos),) * 2).tocsr()
     for _ in range(LLOYD_ROUNDS):
         nearest = dijkstra(graph, False, seeds.numpy(), return_predecessors=True, min_only=True)[2]
         cell = torch.from_numpy(np.where(nearest < 0, np.arange(len(pos)), nearest))

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx.mesh.geodesy.distances import check_vertices, geodesic_distance
+from tgx.mesh.geodesy.distances import geodesic_distance
 from tgx.mesh.seams import weld
 from tgx.mesh.surface import area, clean_faces
+from tgx.mesh.validation import check_vertices
 
 # In units of √area: a little over the distance between a sphere's poles, 0.89.
 UNREACHABLE_ERROR = 1.0
@@ -38,10 +39,8 @@ class MatchScores:
 def match_scores(template: Data, predicted: Tensor, truth: Tensor) -> MatchScores:
     """Score ``predicted`` against ``truth``, two tensors of one shape that hold vertices of ``template``."""
     pos, face, first_twin = weld(template, "the template")
-    predicted, truth = (
-        check_vertices(predicted, len(pos), "predicted"),
-        check_vertices(truth, len(pos), "truth"),
-    )
+    predicted = check_vertices(predicted, len(pos), "predicted")
+    truth = check_vertices(truth, len(pos), "truth")
     if predicted.shape != truth.shape or not truth.numel():
         raise ValueError(
             "predicted and truth need one shape, not empty, "

@@ -9,9 +9,8 @@ from scipy.sparse import csr_array, diags_array, triu
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from tgx._checks import check_count
+from tgx._checks import check_count, require
 from tgx._ops.eigensolver import lowest_eigenpairs
-from tgx.mesh.extra import require
 from tgx.mesh.surface import area, clean_faces
 
 SIZES = (1e-100, 1e100)  # beyond these, areas and eigenvalues come near the ends of float64

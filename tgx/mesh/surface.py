@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
@@ -33,6 +33,19 @@ def sides(face: Tensor) -> Tensor:
     return torch.stack([face.flatten(), face.roll(1, 0).flatten()])
 
 
+def side_lengths(pos: Tensor, face: Tensor) -> Tensor:
+    start, end = pos[sides(face)]
+    return (start - end).norm(dim=1)
+
+
+def length_graph(ends: Tensor, lengths: Tensor, vertices: int) -> csr_array:
+    """These edges for Dijkstra's algorithm. SciPy would add up repeated ones, and drop those of no length."""
+    tail, tip = ends.cpu().numpy()
+    pairs, first = np.unique(tail * vertices + tip, return_index=True)
+    rows, columns = (part.astype(np.int32) for part in np.divmod(pairs, vertices))
+    return csr_array((lengths.cpu().numpy()[first].clip(1e-300), (rows, columns)), shape=(vertices, vertices))
+
+
 def rim_edges(face: Tensor) -> Tensor:
     """``[2, edges]`` that only one of these clean faces has."""
     low, high = sides(face).sort(0).values.cpu().numpy()
@@ -43,9 +56,8 @@ def rim_edges(face: Tensor) -> Tensor:
 
 def longest_edges(pos: Tensor, face: Tensor) -> Tensor:
     """``[V]``, the length of each vertex's longest edge."""
-    ends = sides(face)
-    length = (pos[ends[0]] - pos[ends[1]]).norm(dim=1)
-    return pos.new_zeros(len(pos)).scatter_reduce_(0, ends.flatten(), length.repeat(2), "amax")
+    lengths = side_lengths(pos, face).repeat(2)
+    return pos.new_zeros(len(pos)).scatter_reduce_(0, sides(face).flatten(), lengths, "amax")
 
 
 def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:

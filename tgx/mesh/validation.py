@@ -30,6 +30,17 @@ def check_mesh(mesh: Data, name: str = "the mesh") -> tuple[Tensor, Tensor]:
     return pos.detach().to(torch.float64), face
 
 
+def check_vertices(index: Tensor, vertices: int, name: str, mesh: str = "the mesh") -> Tensor:
+    """Return indices of a mesh's vertices as int64."""
+    index = torch.as_tensor(index)
+    if index.numel() and (index.is_floating_point() or index.dtype == torch.bool):
+        raise ValueError(f"{name} must hold vertex indices, got {index.dtype}")
+    index = index.long()
+    if len(bad := index[(index < 0) | (index >= vertices)]):
+        raise ValueError(f"{name} holds {int(bad[0])}, but {mesh} has {vertices} vertices, counting from 0")
+    return index
+
+
 def check_surface(mesh: Data) -> None:
     if not area(*check_mesh(mesh, name_of(mesh))) > 0:
         raise ValueError(f"{name_of(mesh)} has no {'area' if mesh.face.size(1) else 'triangles'}")

@@ -9,7 +9,7 @@ from tgx._checks import check_count
 from tgx._migrations.shapes import upgrade_matcher
 from tgx.mesh.normal_form import normal_form, piece_areas
 from tgx.mesh.resampling import Resampled, to_resolution
-from tgx.mesh.validation import check_mesh, name_of
+from tgx.mesh.validation import check_mesh, check_vertices, name_of
 from tgx.models._parts.refinement import isometry_prior
 from tgx.models._parts.shape_experience import Experience, check_experience, misfit
 from tgx.models._parts.shape_inputs import (
@@ -107,10 +107,8 @@ class ShapeMatcher(nn.Module):
     @property
     def template(self) -> Data:
         """The template, on the CPU, as it was given."""
-        parts = self.template_pos, self.template_face, self.template_points
-        return Data(
-            **{key: part.cpu() for key, part in zip(("pos", "face", "point_index"), parts, strict=True)}
-        )
+        pos, face, points = self.template_pos, self.template_face, self.template_points
+        return Data(pos=pos.cpu(), face=face.cpu(), point_index=points.cpu())
 
     def prepare(self, mesh: Data) -> Inputs:
         """What ``forward`` reads from a mesh, on the model's device. Training does not change it."""
@@ -219,13 +217,9 @@ def registered_points(shape: Data) -> Tensor:
     points = getattr(shape, "point_index", None)
     if points is None:
         return torch.arange(len(shape.pos))
-    if not isinstance(points, Tensor) or points.dim() != 1 or not len(points) or points.is_floating_point():
+    if not isinstance(points, Tensor) or points.dim() != 1 or not len(points):
         raise ValueError(f"{name_of(shape)} needs a point_index [points] of integers")
-    if len(bad := points[(points < 0) | (points >= len(shape.pos))]):
-        raise ValueError(
-            f"{name_of(shape)} has {len(shape.pos)} vertices, but its point_index holds {int(bad[0])}"
-        )
-    return points.long().cpu()
+    return check_vertices(points, len(shape.pos), f"{name_of(shape)}: its point_index").cpu()
 
 
 def _check_arguments(arguments: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from torch.nn.parameter import is_lazy
 
 from tgx.nn import GMMConv
 from tgx.nn.gmm_conv import VARIANCE_FLOOR
-from tgx.plot.canvas import figure_of, new_figure
+from tgx.plot.canvas import as_array, figure_of, new_figure
 
 LEVELS = [math.exp(-1 / 2), math.exp(-1 / 8)]  # the weights at σ and σ / 2 from the mean
 MOST_IN_LEGEND = 10
@@ -88,7 +88,7 @@ def _check_layer(layer: GMMConv) -> None:
 
 
 def _profile(layer: GMMConv, d: int) -> _Profile:
-    means, sigma = (value[:, d].detach().cpu().double().numpy() for value in (layer.mu, layer.sigma))
+    means, sigma = as_array(layer.mu[:, d]), as_array(layer.sigma[:, d])
     low, high = (end[d] for end in layer.coordinate_range)
     if period := layer.period[d]:
         high, means = low + period, low + (means - low) % period

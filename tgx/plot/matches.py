@@ -10,8 +10,8 @@ from torch_geometric.data import Data
 
 from tgx.mesh.colors import position_colors
 from tgx.mesh.surface import clean_faces, vertex_areas
-from tgx.mesh.validation import check_mesh
-from tgx.plot.canvas import figure_of, new_figure, plain_legend
+from tgx.mesh.validation import check_mesh, check_vertices
+from tgx.plot.canvas import as_array, figure_of, new_figure, plain_legend
 from tgx.plot.raster import render
 from tgx.plot.views import aligned_view, upright_view
 
@@ -32,8 +32,7 @@ def princeton_curve(errors: Mapping[str, Tensor], *, ax: Axes | None = None) -> 
     if not errors:
         raise ValueError("errors is empty: give a label and a tensor for each curve")
     rising = {label: _sorted_errors(label, values) for label, values in errors.items()}
-    if ax is None:
-        ax = new_figure().subplots()
+    ax = ax or new_figure().subplots()
     radii = np.linspace(0, LARGEST_ERROR, 501)
     lines = []
     for label, values in rising.items():
@@ -60,7 +59,9 @@ def correspondence(template: Data, mesh: Data, match: Tensor) -> Figure:
     """
     template_pos, template_face, template_weights = _centred(template, "the template")
     pos, face, weights = _centred(mesh, "the mesh")
-    match = _checked_match(match, len(pos), len(template_pos))
+    match = check_vertices(match, len(template_pos), "match", "the template").cpu()
+    if match.shape != (len(pos),):
+        raise ValueError(f"match needs {len(pos)} integers, one a vertex, got {list(match.shape)}")
     colors = position_colors(template.pos).cpu()
     template_pos = upright_view(template_pos, template_weights)
     pos = aligned_view(pos, template_pos[match], weights)
@@ -87,7 +88,7 @@ def correspondence(template: Data, mesh: Data, match: Tensor) -> Figure:
 
 
 def _sorted_errors(label: str, errors: Tensor) -> np.ndarray:
-    values = np.sort(torch.as_tensor(errors).detach().cpu().double().numpy(), axis=None)
+    values = np.sort(as_array(errors), axis=None)
     if not len(values):
         raise ValueError(f"errors[{label!r}] is empty")
     if len(bad := values[~(values >= 0)]):
@@ -103,18 +104,6 @@ def _centred(mesh: Data, name: str) -> tuple[Tensor, Tensor, Tensor]:
     if not 0 < (total := areas.sum()) < torch.inf:
         raise ValueError(f"{name} has no surface to draw: its area is {float(total)}")
     return (pos - areas @ pos / total) / total.sqrt(), face, areas / total
-
-
-def _checked_match(match: Tensor, vertices: int, template_vertices: int) -> Tensor:
-    match = torch.as_tensor(match).cpu()
-    if match.shape != (vertices,) or match.is_floating_point() or match.dtype == torch.bool:
-        raise ValueError(
-            f"match needs {vertices} integers, one a vertex, got {list(match.shape)} of {match.dtype}"
-        )
-    match = match.long()
-    if len(bad := match[(match < 0) | (match >= template_vertices)]):
-        raise ValueError(f"match holds {int(bad[0])}, but the template has {template_vertices} vertices")
-    return match
 
 
 def _title(role: str, mesh: Data) -> str:

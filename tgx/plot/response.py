@@ -43,8 +43,7 @@ def responses(
     """
     if not isinstance(filters, Mapping) or any(isinstance(h, torch.nn.Module) for h in filters.values()):
         raise TypeError('filters must give a label to each function of λ, as in {"learned": layer.response}')
-    if ax is None:
-        ax = new_figure().subplots()
+    ax = ax or new_figure().subplots()
     lam = torch.linspace(0, 2, 401)
     entries: list[tuple[Artist, str]] = []
     for label, response in filters.items():
@@ -78,8 +77,7 @@ def polynomials(basis: Basis, *, ax: Axes | None = None) -> Figure:
     """
     if not isinstance(basis, Basis):
         raise TypeError(f"basis must come from tgx.filters, such as Bernstein(10), got {basis!r}")
-    if ax is None:
-        ax = new_figure().subplots()
+    ax = ax or new_figure().subplots()
     count = basis.K + 1
     lam = 1 - torch.linspace(0, torch.pi, max(401, 4 * count), dtype=torch.float64).cos()
     colors = colormaps["viridis"](np.linspace(0, 0.92, count))

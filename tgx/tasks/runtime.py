@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from tgx._checks import check_count
+
 Device = str | torch.device | None
 
 
@@ -24,8 +26,7 @@ def choose_device(device: Device) -> torch.device:
 
 
 def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**32:
-        raise ValueError(f"seed must be in [0, 2³²), not {seed}")
+    check_count("seed", seed, 0, 2**32 - 1)
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """What the transforms that describe a mesh's vertices share."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -37,15 +35,18 @@ class Descriptor(BaseTransform):
 class Signature(Descriptor):
     """A descriptor from the spectrum of each connected piece, scaled to area 1."""
 
-    def __init__(self, channels: int, cat: bool) -> None:
+    def __init__(self, channels: int = 16, cat: bool = True) -> None:
         check_count("channels", channels)
         super().__init__(cat)
         self.channels = channels
 
-    def _by_piece(self, pos: Tensor, face: Tensor, signature: Callable[[Spectrum], Tensor]) -> Tensor:
+    def _signature(self, spectrum: Spectrum) -> Tensor:
+        raise NotImplementedError
+
+    def _describe(self, pos: Tensor, face: Tensor) -> Tensor:
         x = torch.zeros(len(pos), self.channels, dtype=torch.float64)
         for vertices, spectrum in piece_spectra(pos, face, EIGENPAIRS):
-            values = signature(spectrum)
+            values = self._signature(spectrum)
             x[vertices] = values / (spectrum.mass @ values).clamp(min=1e-300)
         return x
 

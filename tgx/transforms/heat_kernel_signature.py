@@ -2,6 +2,7 @@ import numpy as np
 from torch import Tensor
 
 from tgx.mesh.signatures import heat_signature
+from tgx.mesh.spectrum import Spectrum
 from tgx.transforms.descriptor import Signature
 
 TIMES = (0.005, 0.5)  # at area 1, the 128th eigenvalue is near 4π · 128: it has died out by the first time
@@ -18,9 +19,5 @@ class HeatKernelSignature(Signature):
         cat: Append to an existing ``x``, instead of replacing it.
     """
 
-    def __init__(self, channels: int = 16, cat: bool = True) -> None:
-        super().__init__(channels, cat)
-
-    def _describe(self, pos: Tensor, face: Tensor) -> Tensor:
-        times = np.geomspace(*TIMES, self.channels).tolist()
-        return self._by_piece(pos, face, lambda spectrum: heat_signature(spectrum, times))
+    def _signature(self, spectrum: Spectrum) -> Tensor:
+        return heat_signature(spectrum, np.geomspace(*TIMES, self.channels).tolist())

@@ -2,6 +2,7 @@ import numpy as np
 from torch import Tensor
 
 from tgx.mesh.signatures import wave_signature
+from tgx.mesh.spectrum import Spectrum
 from tgx.transforms.descriptor import Signature
 
 EIGENVALUES = (4.0, 600.0)  # at area 1: from about a human figure's first, to half its 128th
@@ -20,9 +21,5 @@ class WaveKernelSignature(Signature):
         cat: Append to an existing ``x``, instead of replacing it.
     """
 
-    def __init__(self, channels: int = 16, cat: bool = True) -> None:
-        super().__init__(channels, cat)
-
-    def _describe(self, pos: Tensor, face: Tensor) -> Tensor:
-        energies = np.log(np.geomspace(*EIGENVALUES, self.channels)).tolist()
-        return self._by_piece(pos, face, lambda spectrum: wave_signature(spectrum, energies, SIGMA))
+    def _signature(self, spectrum: Spectrum) -> Tensor:
+        return wave_signature(spectrum, np.log(np.geomspace(*EIGENVALUES, self.channels)).tolist(), SIGMA)

@@ -33,7 +33,9 @@ def test_only_other_components_are_infinitely_far(name):
     assert (distance >= torch.cdist(mesh.pos, mesh.pos) - 1e-5).all()
 
 
-@pytest.mark.parametrize(("target", "message"), [([9], "vertex 9"), ([0.5], "float32"), ([0, 1], r"\[2\]")])
+@pytest.mark.parametrize(
+    ("target", "message"), [([9], "target holds 9"), ([0.5], "float32"), ([0, 1], r"\[2\]")]
+)
 def test_bad_vertices_are_named(target, message):
     with pytest.raises(ValueError, match=message):
         geodesic_distance(sheet(3, 3), torch.tensor([0]), torch.tensor(target))

@@ -9,7 +9,8 @@ from torch_geometric.data import Data
 
 from tgx.mesh.geodesy.polar import polar_patches
 from tgx.mesh.seams import weld
-from tgx.mesh.surface import sides
+from tgx.mesh.surface import length_graph, side_lengths, sides
+from tgx.mesh.validation import check_vertices
 
 # With a third of these, paths just past a patch were up to 12% too long on a scan, and not 3%.
 NEIGHBORS = 96
@@ -40,31 +41,12 @@ def geodesic_distance(mesh: Data, source: Tensor, target: Tensor) -> Tensor:
     return torch.from_numpy(distance).view(source.shape).to(pos.device)
 
 
-def check_vertices(index: Tensor, vertices: int, name: str) -> Tensor:
-    index = torch.as_tensor(index)
-    if index.numel() and (index.is_floating_point() or index.dtype == torch.bool):
-        raise ValueError(f"{name} must hold vertex indices, got {index.dtype}")
-    index = index.long()
-    if len(bad := index[(index < 0) | (index >= vertices)]):
-        raise ValueError(f"{name} has the vertex {int(bad[0])}, but the mesh has {vertices}, counting from 0")
-    return index
-
-
 def path_graph(pos: Tensor, face: Tensor) -> csr_array:
     """The patches' paths, both ways, and the mesh's own edges, which the patches may be too small to hold."""
     patches = polar_patches(pos, face, neighbors=NEIGHBORS)
-    edges = sides(face)
-    graph = csr_array((len(pos), len(pos)))
-    for ends, length in (
-        (patches.edge_index, patches.rho),
-        (edges, (pos[edges[0]] - pos[edges[1]]).norm(dim=1)),
-    ):
-        tail, tip = ends.cpu().numpy()
-        pairs, first = np.unique(np.minimum(tail, tip) * len(pos) + np.maximum(tail, tip), return_index=True)
-        # To a sparse array a length of zero is no edge. Where both have an edge, its lengths are the same.
-        weights = length.cpu().numpy()[first].clip(1e-300)
-        rows, columns = (pairs // len(pos)).astype(np.int32), (pairs % len(pos)).astype(np.int32)
-        graph = graph.maximum(csr_array((weights, (rows, columns)), shape=graph.shape))
+    graph = length_graph(patches.edge_index.sort(0).values, patches.rho, len(pos))
+    # Where both have an edge, its lengths are the same.
+    graph = graph.maximum(length_graph(sides(face).sort(0).values, side_lengths(pos, face), len(pos)))
     return graph.maximum(graph.T).tocsr()
 
 

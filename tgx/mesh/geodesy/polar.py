@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
@@ -13,7 +12,7 @@ from tgx._checks import check_count
 from tgx.mesh.geodesy.corners import Corners, find_corners
 from tgx.mesh.geodesy.paths import as_sorted, where
 from tgx.mesh.geodesy.unfolding import Unfolding
-from tgx.mesh.surface import clean_faces, vertex_components, wind_consistently
+from tgx.mesh.surface import clean_faces, length_graph, vertex_components, wind_consistently
 
 MAX_MEAN_NEIGHBORS = 512
 # Lengths this close are equal but for the rounding of float32 positions.
@@ -82,12 +81,8 @@ def check_extent(radius: float, neighbors: int | None, name: str = "neighbors") 
 
 def sampled_patch_size(corners: Corners, wanted: Tensor, radius: float) -> float:
     """The mean over a few vertices, by paths along edges, so a little low."""
-    vertices = len(wanted)
-    tail, tip = corners.vertex[corners.ahead].cpu().numpy(), corners.vertex[corners.behind].cpu().numpy()
-    # An edge is listed once for each triangle, and a sparse array would add these up.
-    pairs, first = np.unique(tail * vertices + tip, return_index=True)
-    ends = (pairs // vertices).astype(np.int32), (pairs % vertices).astype(np.int32)
-    graph = csr_array((corners.opposite.cpu().numpy()[first], ends), shape=(vertices, vertices))
+    vertices, ends = len(wanted), corners.vertex[torch.stack([corners.ahead, corners.behind])]
+    graph = length_graph(ends, corners.opposite, vertices)
     sample = np.random.default_rng(0).choice(vertices, min(vertices, 32), replace=False)
     counts = np.isfinite(dijkstra(graph, indices=sample, limit=radius)).sum(1) - 1
     return float(np.minimum(counts, wanted.cpu().numpy()[sample]).mean())

@@ -9,7 +9,7 @@ from tgx.mesh.geodesy.polar import Patches, align_origin, polar_patches
 from tgx.mesh.shot import shot
 from tgx.mesh.signatures import heat_signature
 from tgx.mesh.spectrum import Spectrum, spectrum
-from tgx.mesh.surface import area, vertex_normals
+from tgx.mesh.surface import area, sides, vertex_normals
 
 Inputs = dict[str, Tensor]
 
@@ -54,7 +54,7 @@ def paper_inputs(pos: Tensor, face: Tensor) -> Inputs:
 
 def extrinsic_inputs(pos: Tensor, face: Tensor) -> Inputs:
     """Positions, on the mesh's edges with their offsets in [0, 1]."""
-    edge_index = to_undirected(torch.stack([face.flatten(), face.roll(1, 0).flatten()]), num_nodes=len(pos))
+    edge_index = to_undirected(sides(face), num_nodes=len(pos))
     offset = pos[edge_index[0]] - pos[edge_index[1]]
     return {"x": pos, "edge_index": edge_index, "edge_attr": offset / offset.abs().max() / 2 + 0.5}
 
