@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
+from tests.stored.files import MODELS_1
 from tests.surfaces import cut_away, sphere
 from tgx.mesh import read, write
 from tgx.models import GCN, ShapeMatcher, load, save
@@ -56,7 +57,7 @@ def test_train_evaluate_predict(tgx):
 
 @pytest.mark.filterwarnings("ignore:this model does not record")
 def test_a_version_1_file_scores_everything_and_refuses_a_part(tgx):
-    shutil.copy(Path(__file__).parents[1] / "models/version1/matcher.safetensors", "old")
+    shutil.copy(MODELS_1 / "matcher.safetensors", "old")
     write("empty/whole.ply", load("old").template)
     assert "does not record its training shapes" in tgx("match evaluate old empty")[1]
     assert json.loads(tgx("match evaluate old empty --json")[1])["left_out"] is None

@@ -19,7 +19,7 @@ POINTS = cluster_tree(torch.rand(29, 2, generator=torch.Generator().manual_seed(
 
 @dataclass(frozen=True)
 class Limit:
-    """The part of a contract that cannot apply. The error and the layer's docstring both hold ``words``."""
+    """The part of a contract that cannot apply. The error holds ``words``."""
 
     title: str
     words: str

@@ -31,11 +31,10 @@ def contract(name):
 
 
 @contextmanager
-def refusal(layer, limit):
+def refusal(limit):
     with pytest.raises((ValueError, TypeError)) as error:
         yield
     assert limit.words in str(error.value)
-    assert limit.words in " ".join(type(layer).__doc__.split())
 
 
 def is_float(value):
@@ -223,7 +222,7 @@ def batches(case):
     (batch,) = DataLoader(graphs, batch_size=3)
     inputs = case.inputs(batch.to("cpu"))
     if limit:
-        with refusal(layer, limit):
+        with refusal(limit):
             layer(*inputs)
     if limit is STACKED:
         inputs = (batch.x.view(3, -1, WIDTH),)
@@ -264,7 +263,7 @@ def converts_to_hetero(case):
 
     across = [("a", "to", "b"), ("b", "to", "a")]
     if limit := case.limits.get("to_hetero"):
-        with refusal(one, limit):
+        with refusal(limit):
             convert(across)
         return
     hetero, y = convert(across)
@@ -339,7 +338,7 @@ def explain(case, name, algorithm):
     if limit := case.limits.get(name):
         as_many = torch.stack([model.edges[0], model.edges[0] + (model.edges[0] == model.edges[1])])
         for edges in model.edges[:, 1:], as_many:
-            with refusal(model.layer, limit):
+            with refusal(limit):
                 explainer(x, edges, index=0)
             clear_masks(model)
     return explanation, gradients

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,13 +6,13 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tests.stored.files import MODELS_1
 from tests.surfaces import as_mesh, blob, faulty_meshes
 from tgx.datasets import creatures
 from tgx.mesh.resampling import subdivide, unchanged
 from tgx.models import ShapeMatcher, load, save, shape_matcher
 from tgx.models._parts.refinement import isometry_prior
 
-VERSION_1 = Path(__file__).with_name("version1")
 DESIGNS = ["diffusion", "paper", "extrinsic"]
 
 
@@ -121,8 +120,8 @@ def test_a_file_keeps_the_template_and_the_matches(design, tmp_path):
 
 
 def test_a_version_1_file_gives_its_logits():
-    model = load(VERSION_1 / "matcher.safetensors")
-    expected = json.loads((VERSION_1 / "matcher_outputs.json").read_text())
+    model = load(MODELS_1 / "matcher.safetensors")
+    expected = json.loads((MODELS_1 / "matcher_outputs.json").read_text())
     logits = model(model.prepare(model.template), torch.arange(8), torch.arange(4))
     torch.testing.assert_close(logits, torch.tensor(expected["logits"]), atol=1e-3, rtol=1e-3)
     assert np.mean(model.match(model.template).numpy() == expected["matches"]) > 0.95

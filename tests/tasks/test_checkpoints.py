@@ -3,7 +3,6 @@ import shutil
 import signal
 import time
 from functools import partial
-from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -13,12 +12,12 @@ from safetensors.torch import load_file, save_file
 
 from tests import jobs
 from tests.ranks import PROCESSES, on_ranks
+from tests.stored.files import CHECKPOINTS_1
 from tgx import models, tasks
 from tgx.datasets.nodes.generated import block_graph
 from tgx.tasks.checkpoints import Checkpoint
 from tgx.tasks.fields.steps import Step
 
-VERSION_1 = Path(__file__).with_name("checkpoints_version1")
 JOBS = {
     "classify": jobs.classify,
     "precompute": partial(jobs.classify, model="jacobi", precompute=True, batch_size=16),
@@ -104,7 +103,7 @@ def test_a_resumed_job_gets_only_the_time_that_is_left(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["classify", "soap", "match"])
 def test_version_1_checkpoints_go_on(name, tmp_path):
-    job = partial(JOBS[name], checkpoint=shutil.copy(VERSION_1 / name, tmp_path), checkpoint_seconds=0)
+    job = partial(JOBS[name], checkpoint=shutil.copy(CHECKPOINTS_1 / name, tmp_path), checkpoint_seconds=0)
     # Generated data may round differently on another processor, so its fingerprint is fixed.
     module = {"classify": "nodes.classification", "soap": "fields.training", "match": "shapes.matching"}[name]
     with patch(f"tgx.tasks.{module}.fingerprint", return_value="0"), patch.object(Checkpoint, "save") as save:

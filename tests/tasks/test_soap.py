@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -33,6 +34,38 @@ def test_with_no_side_to_rotate_it_is_adam():
             (model[0] * torch.arange(1, 6)).sin().sum().backward()
             optimizer.step()
     torch.testing.assert_close(ours[0], theirs[0])
+
+
+def dense_soap(gradients, lr):
+    """The weights after each step, from 0. One Kronecker product rotates the flattened matrix."""
+    rows, columns = gradients[0].shape
+    left, right, rotation = np.zeros((rows, rows)), np.zeros((columns, columns)), np.eye(rows * columns)
+    weight, mean, square = np.zeros((3, rows * columns))  # only the second moment is kept rotated
+    for step, gradient in enumerate(gradients):
+        if step % 2 == 0:
+            left, right = DECAY**2 * left + gradient @ gradient.T, DECAY**2 * right + gradient.T @ gradient
+        if step in (0, 4, 16, 40):
+            before, rotation = rotation, np.kron(np.linalg.eigh(left)[1], np.linalg.eigh(right)[1])
+            square = (rotation.T @ before) ** 2 @ square
+        mean = MOMENTUM * mean + (1 - MOMENTUM) * gradient.ravel()
+        square = DECAY * square + (1 - DECAY) * (rotation.T @ gradient.ravel()) ** 2
+        correction = (1 - DECAY ** (step + 1)) ** 0.5 / (1 - MOMENTUM ** (step + 1))
+        weight = weight - lr * correction * rotation @ (rotation.T @ mean / (np.sqrt(square) + EPSILON))
+        yield weight.reshape(rows, columns)
+
+
+def test_each_matrix_takes_adams_step_in_its_own_eigenbases():
+    shapes = (4, 3), (4, 3), (2, 3)  # the first two run as a batch, and no eigenvalue repeats
+    model = torch.nn.ParameterList(torch.zeros(shape).double() for shape in shapes)
+    # A first rotated gradient is diagonal. At this size, the rounding beside that stays far below epsilon.
+    gradients = [1e-3 * torch.randn(45, *shape).double() for shape in shapes]
+    optimizer, expected = Soap(model, 0.1), [list(dense_soap(each.numpy(), 0.1)) for each in gradients]
+    for step in range(45):
+        for weight, each in zip(model, gradients, strict=True):
+            weight.grad = each[step]
+        optimizer.step()
+        for weight, each in zip(model, expected, strict=True):
+            np.testing.assert_allclose(weight.detach(), each[step], rtol=0, atol=1e-6)
 
 
 def test_it_beats_adam_on_ill_conditioned_least_squares():

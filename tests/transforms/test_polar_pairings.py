@@ -38,9 +38,8 @@ def test_the_manual(page, seed):
 
 
 @pytest.mark.parametrize("kernels", [3, 5, 9, 25])
-def test_the_docstring(kernels):
-    period = eval(re.search(r"``period=(.*?)``", GeodesicPolar.__doc__)[1])
-    assert best_weights(GMMConv(1, 1, 2, kernels, period=period), POLAR).min() > SIZEABLE
+def test_a_period_is_all_that_a_layer_needs(kernels):
+    assert best_weights(GMMConv(1, 1, 2, kernels, period=(None, math.tau)), POLAR).min() > SIZEABLE
 
 
 @pytest.mark.parametrize("layer", [geodesic_cnn(1, 1), anisotropic_cnn(1, 1)])

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
+from tests.stored.files import MODELS_1
 from tests.surfaces import blob
 from tgx.mesh import write
 from tgx.models import ShapeMatcher, load
@@ -25,8 +26,8 @@ def test_a_model_file_knows_its_training_shapes_under_any_name(tmp_path):
         evaluate_matcher(result.model, SHAPES[:3])
 
 
-def test_a_version_1_file_scores_everything_and_says_so(request):
-    model = load(request.config.rootpath / "tests/models/version1/matcher.safetensors")
+def test_a_version_1_file_scores_everything_and_says_so():
+    model = load(MODELS_1 / "matcher.safetensors")
     with pytest.warns(UserWarning, match="does not record its training shapes"):
         scores = evaluate_matcher(model, [model.template] * 2)
     assert (len(scores.errors), scores.left_out) == (2, None)

@@ -1,7 +1,6 @@
 import json
 import os
 import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -9,12 +8,12 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from tests.box_oracles import with_biases
+from tests.stored.files import MODELS_1
 from tgx._storage import checksum
 from tgx.graph import cluster_tree, periodic_grid
 from tgx.models import MNN, BernNet, DecoupledNet, load, save
 from tgx.models._parts.registry import MODELS
 
-VERSION_1 = Path(__file__).with_name("version1")
 X = torch.tensor([[1.0, 0, 2], [0, -1, 1], [3, 1, 0], [0, 0, 1]])
 EDGES = torch.tensor([[0, 1, 2, 2], [1, 2, 1, 3]])
 
@@ -56,8 +55,8 @@ def test_round_trip(tmp_path, cls, dtype):
 
 @pytest.mark.parametrize("name", [*MODELS, "decoupled"])
 def test_version_1_files_keep_their_outputs(name):
-    model = load(VERSION_1 / f"{name}.safetensors")
-    expected = json.loads((VERSION_1 / "outputs.json").read_text())[name]
+    model = load(MODELS_1 / f"{name}.safetensors")
+    expected = json.loads((MODELS_1 / "outputs.json").read_text())[name]
     torch.testing.assert_close(model(X, EDGES), torch.tensor(expected), atol=1e-4, rtol=1e-4)
     assert model.class_names == ["no", "yes"]
 
@@ -171,8 +170,8 @@ def test_a_compressed_matrix_round_trips(path):
 
 @pytest.mark.parametrize("name", ["mnn_grid", "mnn_nested_grid", "mnn_points"])
 def test_version_1_multiscale_files_keep_their_outputs(name):
-    model = load(VERSION_1 / f"{name}.safetensors")
-    expected = torch.tensor(json.loads((VERSION_1 / "mnn_outputs.json").read_text())[name])
+    model = load(MODELS_1 / f"{name}.safetensors")
+    expected = torch.tensor(json.loads((MODELS_1 / "mnn_outputs.json").read_text())[name])
     v = torch.arange(model.in_channels * len(model.tree.point_slot)).square().sin()
     torch.testing.assert_close(model(v.view(1, -1, *model.tree.field_shape)), expected, atol=1e-4, rtol=1e-4)
 
