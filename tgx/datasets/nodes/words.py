@@ -56,7 +56,7 @@ def plain_name(cell: str) -> str:
 
 def folded(name: str) -> str:
     """The form in which classes, categories and columns are compared."""
-    return plain_name(name).casefold()
+    return unicodedata.normalize("NFKC", plain_name(name)).casefold()
 
 
 def some(names: list[str], most: int = 5) -> str:

@@ -94,7 +94,7 @@ def test_imputed_times_keep_their_digits(read):
     assert (x[:, 0] - 1_700_000_000).tolist() == [1, 2, 2, 3]
 
 
-@pytest.mark.parametrize(("label", "ignore"), [("Topic", "n"), (-1, [3]), ("4", ["n,id"])])
+@pytest.mark.parametrize(("label", "ignore"), [("Topic", "n"), (-1, [3]), ("4", ["n", "id"])])
 def test_a_single_table_of_nodes(read, label, ignore):
     text = table(age=[5, 6, 7, 9], n=[1, "x", 3, 4], topic=["a", "b", "", "b"])
     data = read(GRAPH, features=text, labels=None, label=label, ignore=ignore)

@@ -66,7 +66,6 @@ def test_files_as_people_save_them(read, habit):
             "edges": "Source,Target,Type,Id,Label,timeset,Weight\n"
             "007,NA,Directed,0,,,1\nNA,Zoë,Directed,1,,,1\n7,007,Directed,2,,,1\n"
         },
-        {"edges": "Details,,Values\n" + NAMED["edges"]},
         {"edges": "user,friend,since\n007,NA,1999\nNA,Zoë,2001\n7,007,2002\n"},
         {"features": "Id,Label,timeset,a,b\n007,Bond,,1,0.5\nNA,Nat,,2,-1\nZoë,Zoë,,2,0\n7,Sven,,4,3\n"},
         {"features": "Exported by,Ann\nDate,2024-01-02\n\n" + NAMED["features"]},
@@ -141,8 +140,9 @@ def test_names_may_start_as_comments_do(read):
     assert (data.node_names, data.edge_index.tolist()) == (["#ai", "#ml", "%x"], [[0, 2], [1, 0]])
 
 
-def test_a_first_node_with_gaps_is_no_title(read):
-    assert read({"edges": "a,b\n", "features": "a,,\nb,red,x\nc,red,y\n"}).node_names == ["a", "b", "c"]
+def test_a_first_node_that_looks_like_a_title_is_named(read):
+    with pytest.raises(ValueError, match=r"unknown node 'a'.* starts on line 2, below 'a,,'"):
+        read({"edges": "a,b\n", "features": "a,,\nb,red,x\nc,red,y\n"})
 
 
 @pytest.mark.parametrize("headers", [("", ""), ("user,friend\n", "user,topic\n"), ("u,v\n", "id,y\n")])
@@ -206,7 +206,7 @@ def test_separate_paths_and_no_labels(read, tmp_path):
         ("features", "1,2\n3,x\n", "line 2: the feature 'x'"),
         ("features", "1.5,2\nx,3\n", "line 2: the feature 'x'"),
         ("features", "a,b\n1,2\n3,inf\n", r"line 3: the feature 'inf' in column 2 \('b'\)"),
-        ("features", 'a,b\n"x\ny",2\nz,#DIV/0!\n', "line 4: the feature '#DIV/0!'"),
+        ("features", 'a,b\n"x\ny",2\nz,#DIV/0!\nz,1\nz,1\n', "line 4: the feature '#DIV/0!'"),
         ("features", "a;b\n1;1,5\n2;2,5\n3;3.5\n", "line 4: the feature '3.5'"),
         ("features", "a,b\n1,5,2,5\n3,5,4,5\n", "line 2: 4 columns, but line 1 has 2"),
         ("features", 'a,b\n1,"x\n2,y\n3,z\n', "line 2: a quote is not closed"),
@@ -218,6 +218,7 @@ def test_separate_paths_and_no_labels(read, tmp_path):
         ("features", ",Values,Values\nid,2019,2020\n0,1,2\n1,2,3\n", "line 2: .* two rows"),
         ("features", "id,a,b\n,kg,m\n0,1,2\n1,2,3\n", "line 2: .* two rows"),
         ("edges", "source,target,weight\n,,-\n0,1,2\n", "line 2: .* two rows"),
+        ("edges", "Details,,Values\nsource,target,weight\n0,1,2\n", "line 2: .* two rows"),
         ("edges", "source,target\n(id),(id)\n0,1\n", "line 2: .* two rows"),
         ("features", "1,2\n3,1e39\n", "line 2: the feature '1e39'"),
         ("features", "1;2\n3;1,234\n", "line 2: the feature '1,234'"),

@@ -1,6 +1,5 @@
 """A whole column of cells as names or as numbers."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,15 +11,10 @@ from tgx.datasets.nodes.words import GAPS, plain_name
 
 TEXT = pa.large_string()
 _GAPS = pa.array([*GAPS, *map(str.upper, GAPS)], TEXT)
-_GROUPED = r"^[+-]?(([1-9]\d{{0,2}}([{} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?$"
-_STYLES = {".": _GROUPED.format(",", mark="."), ",": _GROUPED.format(".", mark=",")}  # by decimal mark
-_SPELLINGS = {
-    "−": "-",
-    r"^\((.+)\)$|^(.*\d)-$": r"-\1\2",
-    "^true$": "1",
-    "^false$": "0",
-    " ?[$€£¥] ?| ?%$": "",
-}
+_NUMBER = r"^[+-]?(([1-9]\d{{0,2}}([{} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?$"
+_STYLES = {".": _NUMBER.format(",", mark="."), ",": _NUMBER.format(".", mark=",")}  # by decimal mark
+# As spreadsheets save formatted cells.
+_SPELLINGS = {"−": "-", r"^\((.+)\)$|^(.*\d)-$": r"-\1\2", "^true$": "1", "^false$": "0", " ?[$€£¥%] ?": ""}
 
 
 class Names(NamedTuple):
@@ -41,9 +35,11 @@ class Names(NamedTuple):
 def names(column: pa.ChunkedArray) -> Names:
     if column.type == TEXT and pc.all(pc.ascii_is_decimal(column)).as_py():
         lengths = pc.binary_length(column)
-        is_padded = pc.and_(pc.starts_with(column, "0"), pc.greater(lengths, 1))
-        if pc.max(lengths).as_py() < 19 and not pc.any(is_padded).as_py():
-            column = column.cast(pa.int64())  # hashed several times as fast
+        if pc.max(lengths).as_py() < 19 and pc.max(lengths.filter(pc.starts_with(column, "0"))).as_py() in (
+            None,
+            1,
+        ):
+            column = column.cast(pa.int64())  # hashed four times as fast
     cells, codes = _encoded(column)
     plain = written = pc.utf8_trim_whitespace(cells)
     if pc.any(odd := pc.match_substring_regex(plain, r"[^\x00-\x7f]|\.0+$|[eE]\+")).as_py():
@@ -62,47 +58,35 @@ def positions(wanted: pa.Array, among: pa.Array) -> np.ndarray:
     return pc.index_in(wanted, among).fill_null(-1).to_numpy()
 
 
-def numbers(column: pa.ChunkedArray, table_mark: Callable[[], str] | None) -> tuple[np.ndarray, np.ndarray]:
+def numbers(column: pa.ChunkedArray, usual_mark: str) -> tuple[np.ndarray, np.ndarray]:
     """The values, with NaN for a gap and infinity for an unfit number, and a mask of the cells with words.
 
-    ``table_mark`` gives the decimal mark, if any, for a column that does not show its own. Without it, that
-    is a point.
+    ``usual_mark`` is the decimal mark of a column that does not show its own. With none, 1,234 is unfit.
     """
-    if column.type != TEXT or not table_mark:
+    if column.type != TEXT or usual_mark != ",":
         with suppress(pa.ArrowInvalid):
             filled = pc.if_else(pc.is_in(column, _GAPS), None, column) if column.type == TEXT else column
             return filled.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(column), bool)
     cells, codes = _encoded(column)
     cells = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(cells, "NFKC")))
-    is_gap, scale = _mask(pc.is_in(cells, _GAPS)), np.where(_mask(pc.ends_with(cells, "%")), 100, 1)
+    is_gap, scale = np.array(pc.is_in(cells, _GAPS)), np.where(_matches(cells, "%"), 100, 1)
     for spelling, plain in _SPELLINGS.items():
         cells = pc.replace_substring_regex(cells, spelling, plain)
-    fits = _fits(cells)
-    is_word, unsure = ~(fits["."] | fits[","] | is_gap), _mask(pc.match_substring_regex(cells, "[.,]"))
-    votes = int(fits["."].sum() - fits[","].sum())
-    mark = (
-        ","
-        if votes < 0
-        else "."
-        if votes or not table_mark or not (unsure & ~is_word).any()
-        else table_mark()
+    fits, mark = (
+        {each: _matches(cells, style) for each, style in _STYLES.items()},
+        decimal_mark(cells) or usual_mark,
     )
-    readable = fits[mark] if mark else fits["."] & ~unsure
-    digits = pc.replace_substring_regex(cells.filter(readable), rf"[^\de+{mark}-]", "")
+    readable = fits[mark] if mark else fits["."] & ~_matches(cells, ",")
+    digits = pc.replace_substring_regex(cells.filter(readable), rf"[^\de+{mark or '.'}-]", "")
     values = np.where(is_gap, np.nan, np.inf)
     values[readable] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
-    return (values / scale)[codes], is_word[codes]
+    return (values / scale)[codes], ~(fits["."] | fits[","] | is_gap)[codes]
 
 
-def decimal_mark(columns: list[pa.ChunkedArray]) -> str:
-    """The one mark that some cell can only have, or else nothing."""
-    fits = _fits(pc.utf8_trim_whitespace(pc.unique(pa.chunked_array([pc.unique(each) for each in columns]))))
-    point, comma = (fits["."] > fits[","]).any(), (fits[","] > fits["."]).any()
-    return "" if point == comma else "." if point else ","
-
-
-def _fits(cells: pa.Array) -> dict[str, np.ndarray]:
-    return {mark: _mask(pc.match_substring_regex(cells, style)) for mark, style in _STYLES.items()}
+def decimal_mark(cells: pa.Array) -> str:
+    """The mark under which more of the cells are numbers, if either."""
+    point, comma = (_matches(cells, style).sum() for style in _STYLES.values())
+    return "" if point == comma else "." if point > comma else ","
 
 
 def _encoded(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
@@ -112,5 +96,5 @@ def _encoded(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     return encoded.dictionary.cast(TEXT).fill_null(""), encoded.indices.to_numpy()
 
 
-def _mask(flags: pa.Array) -> np.ndarray:
-    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return np.array(pc.match_substring_regex(cells, pattern), bool)

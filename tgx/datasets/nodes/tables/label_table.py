@@ -1,6 +1,6 @@
 """Which columns of a table hold the labels and the split, and what they hold."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tgx.datasets.nodes.classes import number_classes
 from tgx.datasets.nodes.tables.table import Table
-from tgx.datasets.nodes.words import GAPS, LABEL, NODE, counts_up, some
+from tgx.datasets.nodes.words import GAPS, LABEL, NODE, is_word, some
 from tgx.models._parts.columns import Column
 
 _PARTS = {
@@ -28,81 +28,60 @@ class Labels(NamedTuple):
     split: int | None
 
 
-def own_label(nodes: Table, columns: list[Column] | None, ignored: set[int]) -> int | None:
-    """A node table's column of labels, where the user names none."""
-    if trained := [each["name"] for each in columns or [] if each["kind"] == "label"]:
+def own_labels(
+    nodes: Table, label: str | int | None, columns: list[Column] | None, ignored: set[int]
+) -> Labels | None:
+    """Those in the table of nodes: as the user names them, as the model does, or as the table does."""
+    if label is not None:
+        found, ignored = [nodes.find(label)], set()
+    elif trained := [each["name"] for each in columns or [] if each["kind"] == "label"]:
         # With no header, a table that is a column short has left the labels out.
         is_whole = nodes.header or nodes.find((columns or [])[-1]["name"]) is not None
         found = [nodes.find(trained[0])] if is_whole else []
     elif nodes.source.endswith(".content") and not nodes.has_numbers(nodes.width - 1):
         found = [nodes.width - 1]
-    else:
-        found = [i for i in nodes.titled({"label", "labels"}) if not holds_names(nodes, i)]
-    return next((i for i in found if i not in ignored), None)
+    else:  # Gephi's Label is a name to show
+        found = [i for i in nodes.titled({"label", "labels"}) if not nodes.names(i).is_unique]
+    return next((Labels(nodes, None, i, None) for i in found if i is not None and i not in ignored), None)
 
 
-def find_labels(
-    table: Table, label: int | None, ignored: set[int], is_node: Callable[[str], bool], nodes: Table | None
-) -> Labels:
-    node_titles = set() if nodes is None else set(nodes.titles[: nodes.index_width + 1]) - {""}
-
-    def names_nodes(column: int) -> bool:
-        return all(is_node(row[column]) for row in table.head)
-
-    columns = [i for i in range(table.index_width, table.width) if i not in ignored]
-    titled = [i for i in table.titled(NODE) if i != label]
-    titled = titled or [i for i in columns[:1] if table.titles[i] in node_titles - LABEL and len(columns) > 1]
-    node = min(titled, key=lambda i: (not names_nodes(i), table.titles[i] == "name"), default=None)
-    spare = [i for i in columns if i not in (*titled, label)]
-    classes = [i for i in spare if table.titles[i] in LABEL] if label is None else []
-    split = split_column(table, [i for i in spare if i not in classes]) if table.width > 1 else None
-    split = next((i for i in spare if table.titles[i] == "split"), split)
+def find_labels(table: Table, label: int | None, ignored: set[int], nodes: Table | None) -> Labels:
+    """Titles tell first. Of the other columns, the last is the label and the one before it the node."""
+    spare = [i for i in range(table.index_width, table.width) if i not in (label, *ignored)]
+    label = table.only(LABEL, spare) if label is None else label
+    shared = (
+        set(filter(is_word, nodes.titles[nodes.index_width :][:1])) if nodes and len(spare) > 1 else set()
+    )
+    ids = table.titled(NODE - {"name"}) + table.titled({"name"}) or table.titled(shared)
+    ids, spare = [i for i in ids if i != label], [i for i in spare if i not in (label, *ids)]
+    split = (
+        table.only({"split"}, spare)
+        if "split" in table.titles
+        else split_column(table, spare * (table.width > 1))
+    )
     spare = [i for i in spare if i != split]
-    if label is None:
-        # Gephi's Label is a name to show.
-        shown = [i for i in classes if len(spare) > 1 + (node is None) and holds_names(table, i)]
-        classes = [i for i in classes if i not in shown] or [i for i in spare if i not in shown]
-        if node is None and len(classes) == len(spare) - len(shown) == 2:
-            node = classes.pop(0)
-        if len(classes) != 1:
-            raise table.header_error(
-                f"cannot tell which column holds the labels in "
-                f"{','.join(table.header or table.head[0])[:80]!r}; "
-                "name them node, label and perhaps split in a header, or choose one with --label"
-            )
-        label = classes[0]
-    spare = [i for i in spare if i not in (label, node)]
-    if node is None and spare:
-        found = (
-            spare if len(spare) == 1 else [i for i in spare if names_nodes(i) and table.names(i).is_unique]
-        )
-        if len(found) != 1:
-            raise table.header_error("cannot tell which column holds the nodes; give it the header node")
-        spare.remove(node := found[0])
-    if spare:
+    if label is None and not 0 < len(spare) <= 1 + (not ids):
+        advice = "name them node, label and perhaps split in a header, or choose one with --label"
+        raise table.header_error("cannot tell which column holds the labels", advice)
+    label = spare.pop() if label is None else label
+    if not ids and len(spare) > 1:
+        raise table.header_error("cannot tell which column holds the nodes", "give it the header node")
+    if ids and spare:
         table.note(f"passed over {some([table.column_names[i] for i in spare])}")
-    if node is None and table.index_width:  # it holds the nodes, unless it may only count the rows
-        counts = any(counts_up([row[0] for row in table.head], start) for start in (0, 1))
-        node = None if counts and nodes is not None and len(table) == len(nodes) else table.index_width - 1
-    return Labels(table, node, label, split)
-
-
-def holds_names(table: Table, column: int) -> bool:
-    """Whether no value repeats, so that none could be a class."""
-    sample = [row[column] for row in table.head if row[column]]
-    return len(set(sample)) == len(sample) and (table.names(column).is_unique or not sample)
+    if table.index_width and not (nodes and len(nodes) == len(table) and table.counts_rows(0)):
+        spare.append(table.index_width - 1)
+    return Labels(table, next(iter(ids + spare), None), label, split)
 
 
 def split_column(table: Table, columns: Iterable[int]) -> int | None:
     """Known by its title, or else by its values."""
     for i in sorted(columns, key=lambda i: table.titles[i] != "split"):
-        if table.titles[i] == "split" and not table.has_numbers(i):
-            return i
         if not table.has_numbers(i):
-            found = table.names(i)
-            values = pc.utf8_lower(found.distinct[:30]).to_pylist()
+            values = pc.utf8_lower(table.names(i).distinct[:30]).to_pylist()
             parts = {_PARTS[value] for value in values if value in _PARTS} - {-1}
-            if len(parts) > max(1, sum(value not in _PARTS for value in values)):
+            if table.titles[i] == "split" or len(parts) > max(
+                1, sum(value not in _PARTS for value in values)
+            ):
                 return i
     return None
 

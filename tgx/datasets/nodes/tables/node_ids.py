@@ -8,9 +8,7 @@ import pyarrow.compute as pc
 
 from tgx.datasets.nodes.tables.cells import TEXT, positions
 from tgx.datasets.nodes.tables.table import Table
-from tgx.datasets.nodes.words import NODE, counts_up, is_word
-
-FEWEST_TO_TELL = 10  # in fewer rows, a feature may hold each node's number by chance
+from tgx.datasets.nodes.words import NODE, is_word
 
 
 def row_numbers(count: int) -> pa.Array:
@@ -24,85 +22,63 @@ def largest_number(used: pa.Array) -> int | None:
     return pc.max(used.cast(pa.int64())).as_py() if len(used) else -1
 
 
-def likely_ids(table: Table) -> list[int]:
-    """The columns that may hold ids, before the other tables are read."""
-    words = [i for i in range(table.width) if any(is_word(row[i]) for row in table.head)]
-    return [*table.titled(NODE), *range(min(table.index_width + 1, table.width)), *words[:1]]
-
-
-def id_column(table: Table, used: pa.Array, shared: str, has_label_ids: bool) -> int | None:
+def id_column(table: Table, used: pa.Array, label_ids: str | None) -> int | None:
     """None where the nodes are the rows.
 
-    ``used`` are the nodes that the other tables name, and ``shared`` the title of the labels' ids.
+    ``used`` are the nodes that the other tables name, and ``label_ids`` the title of the labels' ids, if any.
     """
 
     def fits(column: int) -> bool:
         return bool((positions(used, table.names(column).distinct) >= 0).all())
 
-    def is_id(column: int) -> bool:
-        return table.names(column).is_unique and fits(column)
-
-    def counts_rows(column: int) -> bool:
-        return any(counts_up([row[column] for row in table.head], start) for start in (0, 1))
-
-    start, name = table.index_width, table.column_names[table.index_width]
-    titled = sorted(table.titled(NODE), key=lambda i: table.titles[i] == "name")
-    titled += table.titled({shared} - {"", *NODE})
-    is_plain = len(titled) == 1 and table.titles[titled[0]] != "name"
-    if found := titled if is_plain else list(filter(fits, titled)):
-        return found[0]
-    if re.search(r"([\W_][iI][dD]|[a-z]I[dD])$", name) and is_id(start):
-        return start
-    if start and counts_rows(0) and len(used) > 2 and is_id(start):
-        is_copy = table.names(start - 1).distinct.equals(table.names(start).distinct)
-        if not is_copy and fits(start - 1):
-            raise _unclear(table, start)
-        if not is_copy or len(table) > FEWEST_TO_TELL:
-            return start
-    largest = largest_number(used)
-    are_rows = largest is not None and largest < len(table)
-    if start and fits(start - 1):
-        if are_rows and counts_rows(start - 1) and table.head[0][start - 1] == "1":
-            table.note("the nodes are numbered from 1, as its index is")
-        return start - 1
-    words = [i for i in range(start, table.width) if any(is_word(row[i]) for row in table.head)]
-    for i in [start] * (start in words) if are_rows else [start, *words]:
-        if is_id(i) or (len(used) > 2 and fits(i)):
+    first, index = table.index_width, table.index_width - 1 if table.index_width else None
+    titled = table.titled(NODE - {"name"}) + table.titled({label_ids or ""} - {"", *NODE})
+    words = [i for i in range(first, table.width) if any(is_word(row[i]) for row in table.head)]
+    ends_in_id = [first] if re.search(r"([\W_][iI][dD]|[a-z]I[dD])$", table.column_names[first]) else []
+    for i in *titled, *table.titled({"name"}), *ends_in_id, *words:
+        if (i in titled or table.names(i).is_unique) and fits(i):
             return i
-    # Nothing fits, so choose the reading under which the fault is best described.
-    if not are_rows:
-        likely = [i for i in (start, 0) if table.width > 1 and _looks_like_ids(table, i, largest is None)]
-        return next(iter(titled + likely), None)
-    if titled and table.titles[titled[0]] != "name":
-        return titled[0]
-    found_names = table.names(start)
-    if start or table.width == 1 or (top := largest_number(found_names.distinct)) is None:
-        return None
-    may_be_ids = fits(start) and len(used) > (0 if found_names.is_unique else 2)
-    if may_be_ids and (
-        (has_label_ids and not table.header) or (len(table) > 2 and is_id(0) and _is_range(table))
-    ):
-        return start
-    if may_be_ids or (found_names.is_unique and 2 < len(table) >= top):
-        raise _unclear(table, start)
-    return None
+    found, largest = table.names(first), largest_number(used)
+    is_index = index is not None and fits(index)
+    if titled or not (is_index or (largest is not None and largest < len(table))):
+        # The nodes are not the rows. If no column fits, the likeliest one names the fault best.
+        is_whole = found.is_unique and all(
+            is_word(row[first]) or row[first].isdecimal() for row in table.head
+        )
+        likely = [*titled, *filter(fits, [first, *words]), *table.titled({"name"})]
+        return next(iter(likely), first if is_whole and table.width > 1 else index)
+    # The rows or the index would serve, but so might a first column of whole numbers.
+    if table.width > first + 1 and (top := largest_number(found.distinct)) is not None:
+        may_be_ids = fits(first) and len(used) > (0 if found.is_unique and index is None else 2)
+        has_label_ids = label_ids is not None and not table.header
+        same = row_numbers(len(table)) if index is None or not is_index else table.names(index).distinct
+        if may_be_ids and (has_label_ids or found.distinct == same):
+            return first
+        if index is None:
+            is_unclear = may_be_ids or (found.is_unique and 2 < len(table) >= top)
+        else:
+            is_unclear = may_be_ids and found.is_unique and table.counts_rows(index)
+        if is_unclear:
+            values = ", ".join(row[first] for row in table.head[:3])
+            advice = "for ids, give it the header 'id'; for a feature, add an 'id' column before it"
+            raise table.error(0, f"the first column ({values}, ...) may hold node ids or a feature; {advice}")
+    if is_index and largest is not None and largest < len(table) and table.head[0][0] == "1":
+        table.note("the nodes are numbered as its index has them, and not from 0")
+    return index if is_index else None
 
 
-def _looks_like_ids(table: Table, column: int, are_words: bool) -> bool:
-    sample = [row[column] for row in table.head]
-    is_alike = all(map(is_word, sample)) or all(map(str.isdecimal, sample))
-    return is_alike and table.names(column).is_unique and (are_words or len(table) > FEWEST_TO_TELL)
+def refuse_totals(table: Table, column: int) -> None:
+    name = table.names(column).distinct[-1].as_py()
+    if name.lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
+        columns = (table.numbers(i)[0] for i in range(table.index_width, table.width) if i != column)
+        if any(
+            np.isclose(each[-1], np.nansum(each[:-1]), 1e-3) and 0 < each[-1] < np.inf for each in columns
+        ):
+            raise table.error(len(table) - 1, f"{name!r} is the sum of the other rows, not a node; delete it")
 
 
-def _is_range(table: Table) -> bool:
-    """Whether both readings give the same nodes."""
-    return table.names(0).distinct.equals(row_numbers(len(table)))
-
-
-def _unclear(table: Table, column: int) -> ValueError:
-    values = ", ".join(row[column] for row in table.head[:3])
-    return table.error(
-        0,
-        f"the first column ({values}, ...) may hold node ids or a feature; "
-        "for ids, give it the header 'id'; for a feature, add an 'id' column before it",
-    )
+def refuse_strangers(labels: Table, rows: np.ndarray, is_linked: np.ndarray) -> None:
+    """With no table of nodes, nothing else would show that the labels and the edges spell ids differently."""
+    if 2 * (shared := is_linked[rows].sum()) < min(len(rows), is_linked.sum()):
+        problem = f"this node is in no edge, and only {shared} of the {len(rows)} nodes are"
+        raise labels.error(is_linked[rows].argmin(), f"{problem}; write the ids as the edges have them")

@@ -11,6 +11,7 @@ from torch_geometric.data import Data
 from tgx.datasets.nodes.structure import STRUCTURE
 from tgx.datasets.nodes.tables.cells import TEXT
 from tgx.datasets.nodes.tables.features import Text, encode, fit, read_column
+from tgx.datasets.nodes.tables.label_table import Labels, split_column
 from tgx.datasets.nodes.tables.table import Table
 from tgx.datasets.nodes.words import LABEL, counts_up, folded, is_number, some, value_of
 from tgx.models._parts.columns import Column, unused
@@ -18,6 +19,23 @@ from tgx.models._parts.columns import Column, unused
 FEWEST_TO_TELL = 8  # on fewer labelled nodes, a number may equal the label by chance
 Values = dict[str, Any]  # what `read_column` gave for each column
 Roles = dict[int, Column | None]  # the columns that are no features; the ids and the index are under None
+
+
+def find_roles(
+    table: Table, ids: int | None, labels: Labels | None, ignored: set[int], is_new: bool
+) -> tuple[Roles, int | None]:
+    """The columns that are no features, and that of the split. ``is_new`` is false for a trained model."""
+    names = table.column_names
+    roles: Roles = {
+        i: unused(names[i], "it holds labels") for i in table.titled({"label", "labels"}) if is_new
+    }
+    roles |= {i: unused(names[i], "ignored") for i in ignored}
+    if labels and labels.table is table:
+        roles[labels.classes] = {"name": names[labels.classes], "kind": "label", "channels": 0}
+    has_bare_index = ids == 1 and not table.header and table.counts_rows(0)
+    roles |= dict.fromkeys([*range(table.index_width + has_bare_index), *([] if ids is None else [ids])])
+    split = split_column(table, (i for i in range(table.width) if i not in roles))
+    return roles | ({} if split is None else {split: unused(names[split], "it is the split")}), split
 
 
 def read_features(table: Table, roles: Roles, columns: list[Column] | None) -> Values:

@@ -1,9 +1,9 @@
 """Columns of cells that know where they came from, whatever the source."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache, cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tgx.datasets.nodes.tables import cells
 from tgx.datasets.nodes.tables.cells import TEXT, Names
-from tgx.datasets.nodes.words import counts_up, folded, is_number, is_word, plain_name, some, title
+from tgx.datasets.nodes.words import counts_up, folded, is_number, is_word, some, title
 
 HEAD_ROWS = 50
 FLOAT32_MAX = 3.4e38
@@ -19,22 +19,16 @@ FLOAT32_MAX = 3.4e38
 
 @dataclass(eq=False)
 class Table:
-    """A text file's header is its first row until ``take_header`` is called. Other sources bring theirs.
-
-    Attributes:
-        lines: The line of each row, or its number from 1 where there is no ``separator``.
-        span: The lines that rows could lie on, blank ones included.
-        notes: What the user should be told about how it was read.
-    """
+    """The ``header`` is empty where there is none, and None while a text file's first row may be one."""
 
     source: str
     columns: list[pa.ChunkedArray]
-    lines: np.ndarray
+    lines: np.ndarray  # of the rows; or their numbers from 1, where there is no separator
     header: list[str] | None = None
     separator: str = ""
-    span: range = range(0)
-    notes: list[str] = field(default_factory=list)
-    _names: dict[int, Names] = field(default_factory=dict)
+    span: range = range(0)  # the lines that rows could lie on, blank ones included
+    notes: list[str] = field(default_factory=list)  # what the user should be told
+    _names: dict[int, Names] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -63,40 +57,26 @@ class Table:
 
     @cached_property
     def index_width(self) -> int:
-        """How many columns at the left are a data frame's index."""
+        """How many columns at the left are a data frame's index, as pandas and R name them."""
         for i, name in enumerate((self.header or [])[:-1]):
-            counts = any(counts_up([row[i] for row in self.head], start) for start in (0, 1))
-            is_reset = name == "index" and self.titles[i + 1].endswith("id") and self.names(i).is_unique
-            numbers_rows = counts and len(self) > 2 and name in ("index", "level_0", "X", "...1", "#")
-            if not (
-                re.fullmatch(r"Unnamed: 0(\.\d)?", name) or (i, name) == (0, "") or is_reset or numbers_rows
-            ):
+            is_reset = name in ("index", "level_0", "X", "...1") and (
+                self.titles[i + 1] == "id" or (len(self) > 2 and self.counts_rows(i))
+            )
+            if not (is_reset or (i, name) == (0, "") or name.startswith("Unnamed: 0")):
                 return i
-        return max(len(self.header or []) - 1, 0)
+        return len(self.header or [""]) - 1
 
-    def keep(self, rows: slice | np.ndarray) -> None:
-        self.columns = [each[rows] if isinstance(rows, slice) else each.filter(rows) for each in self.columns]
-        self.lines = self.lines[rows]
-        self._forget()
+    def with_header(self) -> Self:
+        columns, span = [each[1:] for each in self.columns], range(self.lines[0] + 1, self.span.stop)
+        return replace(self, columns=columns, lines=self.lines[1:], header=self.head[0], span=span)
 
-    def take_header(self) -> None:
-        self.header, self.span = self.head[0], range(self.lines[0] + 1, self.span.stop)
-        self.keep(slice(1, None))
-
-    def restore_blank_rows(self, count: int) -> None:
+    def with_blank_rows(self, count: int) -> Self:
         """Where rows go by position and just its blank ones would make them ``count``, they are rows too."""
-        if 0 < len(self) < count <= len(self.span) and self.lines[-1] in self.span[:count]:
-            rows = np.full(count, -1)
-            rows[self.lines - self.span.start] = np.arange(len(self))
-            self.columns = [column.take(pa.array(rows, mask=rows < 0)) for column in self.columns]
-            self.note(f"its {count - len(self)} blank rows count as nodes")
-            self.lines = np.array(self.span[:count])
-            self._forget()
-
-    def _forget(self) -> None:
-        self._names = {}
-        for name in "head", "titles", "column_names", "index_width":
-            vars(self).pop(name, None)
+        if not (0 < len(self) < count <= len(self.span) and self.lines[-1] in self.span[:count]):
+            return self
+        self.note(f"its {count - len(self)} blank rows count as nodes")
+        rows = pc.index_in(lines := np.array(self.span[:count]), pa.array(self.lines))
+        return replace(self, columns=[each.take(rows) for each in self.columns], lines=lines)
 
     def note(self, text: str) -> None:
         self.notes.append(f"{self.source}: {text}")
@@ -107,12 +87,20 @@ class Table:
     def error(self, row: int, problem: str) -> ValueError:
         return ValueError(f"{self.place(row)}: {problem}")
 
-    def header_error(self, problem: str) -> ValueError:
+    def header_error(self, problem: str, advice: str) -> ValueError:
         line = f", line {self.span.start - 1 if self.header else self.lines[0]}" if self.separator else ""
-        return ValueError(f"{self.source}{line}: {problem}")
+        return ValueError(
+            f"{self.source}{line}: {problem} in {','.join(self.header or self.head[0])[:80]!r}; {advice}"
+        )
 
     def titled(self, titles: set[str]) -> list[int]:
         return [i for i, each in enumerate(self.titles) if each in titles]
+
+    def only(self, titles: set[str], among: list[int]) -> int | None:
+        if len(found := [i for i in self.titled(titles) if i in among]) > 1:
+            both = " and ".join(repr(self.column_names[i]) for i in found[:2])
+            raise self.header_error(f"{both} mean the same", "rename or remove one")
+        return found[0] if found else None
 
     def find(self, column: str | int) -> int | None:
         """By its name, or else by its number: from 1 at the left, or from -1 at the right."""
@@ -120,7 +108,7 @@ class Table:
         for form in str, folded:
             if form(name) in (names := list(map(form, self.column_names))):
                 return names.index(form(name))
-        number = -1 if name == "last" else int(name) if re.fullmatch(r"-?\d{1,9}", name) else 0
+        number = int(name) if re.fullmatch(r"-?\d{1,9}", name) else 0
         return range(self.width)[number - (number > 0)] if 0 < abs(number) <= self.width else None
 
     def lacks(self, column: str | int) -> ValueError:
@@ -133,10 +121,8 @@ class Table:
         sample = [row[column] for row in self.head[first_row:]]
         return any(map(is_number, sample)) and not any(map(is_word, sample))
 
-    def count(self, cell: str, column: int) -> int:
-        """How many cells of a column hold this name."""
-        found = self.names(column)
-        return int((found.codes == found.distinct.index(plain_name(cell)).as_py()).sum())
+    def counts_rows(self, column: int) -> bool:
+        return any(counts_up([row[column] for row in self.head], start) for start in (0, 1))
 
     def names(self, column: int) -> Names:
         if column not in self._names:
@@ -160,16 +146,13 @@ class Table:
             raise self.error(found.first_row(code), f"node {name!r} is listed again below; keep one row")
         return found
 
-    def numbers(self, column: int) -> tuple[np.ndarray, np.ndarray]:
-        """As ``cells.numbers`` gives them."""
-        return cells.numbers(self.columns[column], self._decimal_mark)
-
     @cached_property
-    def _decimal_mark(self) -> Callable[[], str] | None:
-        has_commas = self.separator not in ("", ",") and any(
-            pc.any(pc.match_substring(column, ",")).as_py() for column in self.columns
-        )
-        return cache(lambda: cells.decimal_mark(self.columns)) if has_commas else None
+    def decimal_mark(self) -> str:
+        shown = cells.decimal_mark(pa.array({cell for row in self.head for cell in row}, TEXT))
+        return shown or ("." if self.separator in ("", ",") else "")
+
+    def numbers(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        return cells.numbers(self.columns[column], self.decimal_mark)
 
     def check_numbers(self, column: int, bad: np.ndarray, what: str, advice: str = "") -> None:
         if bad.any():
