@@ -3,7 +3,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: demo test lint docs bench gpu-check
+ENGINE := $(wildcard tgx/_ops/*/*.cpp tgx/_ops/*/*.h)
+# The extras install tgx again, and this folder spares them another compilation.
+export SKBUILD_BUILD_DIR := .venv/build
+
+.PHONY: demo test sanitize lint docs bench gpu-check
 
 demo: .venv/core
 	$(BIN)/tgx demo
@@ -11,11 +15,20 @@ demo: .venv/core
 test: .venv/test
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
+# The engine's tests under AddressSanitizer and UBSan. It needs Linux, GCC and CMake.
+sanitize: .venv/test
+	rm -f .venv/sanitized/*.so
+	CXX=g++ cmake -S . -B .venv/sanitized -DTGX_SANITIZE=ON -DTGX_STRICT=ON
+	cmake --build .venv/sanitized --parallel 2
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
+	  $(BIN)/pytest -q --capture=sys --engine=$$(echo .venv/sanitized/*.so) tests/_ops/engine/test_kernels.py tests/_ops/engine/test_border.py
+
 lint: .venv/lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(ENGINE)
 
 docs: .venv/docs
 	$(BIN)/mkdocs build --strict
@@ -27,7 +40,7 @@ bench: .venv/benchmarks
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check
 
-.venv/core: pyproject.toml constraints.txt
+.venv/core: pyproject.toml constraints.txt CMakeLists.txt $(ENGINE)
 	$(PYTHON) -m venv .venv
 	$(INSTALL) '.[mesh]'
 	touch $@

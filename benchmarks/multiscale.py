@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.conv_stacks import ConvStacks
-from benchmarks.timing import check_agreement, median_times, with_backward
+from benchmarks.timing import check_agreement, median_times, report_ratios, with_backward
 from tgx.datasets.fields.kohn_sham import solve_kohn_sham
 from tgx.datasets.fields.problems import PROBLEMS
 from tgx.datasets.fields.schrodinger import solve_schrodinger
@@ -43,11 +43,12 @@ def compare(shape: tuple[int, ...], batch: int, device: str, rounds: int) -> Non
         *(with_backward(partial(m, x), [x], grad[:2].double()) for m in (exact, ConvStacks(exact)))
     )
     jobs = {name: training_job(model, v, grad) for name, model in models.items()}
-    ours, *theirs = median_times(jobs, device, rounds * (5 if v.numel() < 10**5 else 1)).values()
-    print(
-        f"  {shape!s:10} batch {batch:3}   convolutions {min(theirs):7.1f} ms   "
-        f"MNN {ours:7.1f} ms {min(theirs) / ours:5.2f}×"
-    )
+
+    def measure() -> tuple[float, float]:
+        ours, *theirs = median_times(jobs, device, rounds * (5 if v.numel() < 10**5 else 1)).values()
+        return min(theirs), ours
+
+    report_ratios(f"{shape}, batch {batch}", measure, device)
 
 
 def peak_bytes(job, device: str) -> int:
@@ -93,7 +94,7 @@ def report_solver(name: str, device: str, rounds: int) -> None:
 
 def run(device: str, rounds: int) -> None:
     torch.backends.cudnn.allow_tf32 = False
-    print("The paper's MNN, forward and backward")
+    print("The convolution stack's time over that of the paper's MNN, forward and backward")
     for shape, batch in CASES:
         compare(shape, batch, device, rounds)
     print(f"Its growth, at batch {GROWTH_BATCH}")

@@ -8,10 +8,10 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.utils import add_self_loops, get_laplacian
 
-from benchmarks.timing import check_agreement, median_times, skewed_graph, with_backward
+from benchmarks.timing import check_agreement, median_times, report_ratios, skewed_graph, with_backward
 from tgx.filters import Bernstein
 from tgx.graph import Laplacian
-from tgx.nn import ChebConv, PolyFilter
+from tgx.nn import PolyFilter
 
 K = 10
 SIZES = [(2708, 10556, 7), (19717, 88648, 64), (19717, 886480, 64), (169343, 2315598, 40)]
@@ -23,7 +23,6 @@ COMPARISONS = [
     ("CSR recurrence", "filter"),
     ("20 bare products", "filter"),
     ("20 bare products in place", "filter"),
-    ("PyG's ChebConv", "ChebConv"),
 ]
 
 
@@ -87,14 +86,6 @@ def jobs_for(edge_index: Tensor, nodes: int, channels: int) -> dict[str, Callabl
             lambda: term_by_term(x, layer.theta, edge_index, product), leaves, grad
         )
         check_agreement(jobs["filter from edge_index"], jobs["term by term"])
-        ours, theirs = (
-            ChebConv(channels, channels, K).to(device),
-            pyg.ChebConv(channels, channels, K).to(device),
-        )
-        ours.load_state_dict(theirs.state_dict())
-        jobs["ChebConv"] = with_backward(lambda: ours(x, edge_index), [x, *ours.parameters()], grad)
-        jobs["PyG's ChebConv"] = with_backward(lambda: theirs(x, edge_index), [x, *theirs.parameters()], grad)
-        check_agreement(jobs["ChebConv"], jobs["PyG's ChebConv"])
     return jobs
 
 
@@ -138,6 +129,12 @@ def run(device: str, rounds: int) -> None:
                 )
         if on_gpu:
             report_bandwidth(nodes, edge_index.size(1), channels, times["filter"], device)
+    jobs = jobs_for(skewed_graph(*SIZES[1][:2], device), SIZES[1][0], SIZES[1][2])
+    pair = {name: jobs[name] for name in ("20 bare products", "filter")}
+    print("20 bare products' time over the prepared filter's")
+    report_ratios(
+        "19717 nodes, 64 channels", lambda: tuple(median_times(pair, device, 3 * rounds).values()), device
+    )
     growth = {name: results[2][name] / results[1][name] for name in ("filter", "20 bare products in place")}
     ours, bare = growth.values()
     print(f"Ten times the edges: filter {ours:.1f}×, bare products {bare:.1f}×, ratio {ours / bare:.2f}")

@@ -25,6 +25,17 @@ def median_times(jobs: dict[str, Callable[[], object]], device: str, rounds: int
     return {name: statistics.median(values) for name, values in times.items()}
 
 
+def report_ratios(title: str, measure: Callable[[], tuple[float, float]], device: str) -> None:
+    """Print the baseline's milliseconds over ours, on one thread and on all of them or, on a GPU, once."""
+    most, cells = torch.get_num_threads(), []
+    for threads in sorted({1, most}) if device == "cpu" else [most]:
+        torch.set_num_threads(threads)
+        theirs, ours = measure()
+        where = f"{threads} thread{'s' * (threads > 1)}" if device == "cpu" else device
+        cells.append(f"{where}: {theirs:8.2f} / {ours:7.2f} ms {theirs / ours:6.2f}×")
+    print(f"  {title:52}", *cells, sep="   ")
+
+
 def resident_mib(field: str) -> float:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
@@ -51,7 +62,7 @@ def with_backward(
 def check_agreement(ours: Callable[[], list[Tensor]], baseline: Callable[[], list[Tensor]]) -> None:
     """A ratio means something only if both sides compute the same."""
     for got, expected in zip(ours(), baseline(), strict=True):
-        error = float((got - expected).norm() / expected.norm())
+        error = float((got - expected).norm() / expected.norm().clamp(min=1e-30))
         if not error < 1e-3:
             raise AssertionError(f"tgx and its baseline differ by {error:.1e}")
 

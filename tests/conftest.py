@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tgx._ops.dispatch import force_path
+from tgx._ops.engine import library
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined
@@ -22,8 +23,44 @@ def device(request):
     """Force each kernel path in turn, and give the device that it runs on."""
     if request.param == "triton" and find_spec("triton") is None:
         pytest.skip("Triton is not installed")
+    if request.param == "cpu" and library.find_engine().library is None:
+        pytest.skip("the engine is not built")
     with force_path(request.param):
         yield torch.device("cuda" if request.param == "triton" and torch.cuda.is_available() else "cpu")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--engine", type=Path, help="test this build of the engine, such as a sanitized one")
+
+
+def pytest_generate_tests(metafunc):
+    if "each_engine" in metafunc.fixturenames:
+        given = metafunc.config.getoption("engine")
+        paths = [given] if given else library.usable_libraries()
+        cases = {
+            f"{path.name.partition('-')[0]}-{threads}": (path, threads)
+            for path in paths
+            for threads in (1, 3)
+        }
+        metafunc.parametrize("each_engine", cases.values(), ids=cases, indirect=True)
+
+
+@pytest.fixture
+def each_engine(request, monkeypatch, set_threads):
+    """Each instruction set that this machine can run, on one thread and on three."""
+    path, threads = request.param
+    engine = library.load(path)
+    monkeypatch.setattr(library, "find_engine", lambda: engine)
+    set_threads(threads)
+    with force_path("cpu"):
+        yield
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
 
 
 @pytest.fixture

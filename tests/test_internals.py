@@ -1,8 +1,12 @@
 """A failure here means that torch or PyG has changed a private name that tgx/_internals.py reads."""
 
+import sys
+
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.modules import module as all_modules
+from torch.utils.flop_counter import FlopCounterMode
 from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.nn import SimpleConv
 
@@ -69,3 +73,22 @@ def test_a_symbolic_size_knows_its_example():
         Size(), (torch.zeros(5),), dynamic_shapes=[[torch.export.Dim.DYNAMIC]], strict=False
     )
     assert program.module()(torch.zeros(3)).tolist() == [5, 5, 5]
+
+
+def test_torch_tells_when_a_tracer_would_miss_the_engine():
+    seen = [_internals.is_recording()]
+    make_fx(lambda x: seen.append(_internals.is_recording()) or x)(torch.ones(1))
+    with FlopCounterMode(display=False):
+        seen.append(_internals.is_recording())
+    assert seen == [False, True, False]
+
+
+def test_torch_tells_which_tensors_have_memory():
+    seen = [_internals.has_memory(torch.ones(1, device=device)) for device in ("cpu", "meta")]
+    torch.func.vmap(lambda x: seen.append(_internals.has_memory(x)) or x)(torch.ones(1))
+    assert seen == [True, False, False]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the engine may run on one thread")
+def test_torchs_threads_can_be_reached():
+    assert any(hasattr(_internals.torch_library(), name) for name in ("torch_parallel_for", "GOMP_parallel"))

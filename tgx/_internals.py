@@ -1,5 +1,6 @@
 """Every read of a private name of torch or PyG. tests/test_internals.py fails if one of them goes away."""
 
+import ctypes
 from typing import Any
 
 import torch
@@ -9,6 +10,9 @@ from torch.nn.modules import module as all_modules
 from torch.utils._pytree import SequenceKey, register_pytree_node
 
 __all__ = ["SequenceKey", "register_pytree_node"]
+
+_MODES = torch._C._TorchDispatchModeKey
+_TRACERS = _MODES.PROXY, _MODES.FAKE, _MODES.FUNCTIONAL
 
 
 def has_hooks(module: Module) -> bool:
@@ -45,6 +49,21 @@ def explainer_masks(layer: Any) -> tuple[Tensor | None, Tensor | None]:
 def is_transforming() -> bool:
     """Whether ``torch.func`` or forward-mode AD is at work."""
     return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+
+
+def is_recording() -> bool:
+    """Whether a tracer is noting torch's operations, or faking them, and so would miss the engine's."""
+    return bool(torch._C._len_torch_dispatch_stack()) and any(map(torch._C._get_dispatch_mode, _TRACERS))
+
+
+def has_memory(tensor: Tensor) -> bool:
+    """Whether a tensor is plain, and not a meta or sparse one, or a wrapper of ``torch.func`` or ``vmap``."""
+    return torch._C._has_storage(tensor) and not tensor.is_meta
+
+
+def torch_library() -> ctypes.CDLL:
+    """Through this one, the symbols of all the libraries that torch has loaded can be found."""
+    return ctypes.CDLL(torch._C.__file__)
 
 
 def stored_entries(sparse: Tensor) -> int:

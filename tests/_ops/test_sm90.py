@@ -18,7 +18,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tgx._ops.blocks.plan import packed_rows
+from tgx._ops.blocks.plan import plan_blocks
 from tgx._ops.csr import Csr
 from tgx._ops.patches.edge_weights import Gradients, Kernels
 from tgx._ops.patches.row_blocks import Neighbours
@@ -90,11 +90,11 @@ def run_blocks(channels, batch, dtype, degrees=(1000, 1)):
     from tgx._ops.blocks import gpu as blocks
 
     target = torch.repeat_interleave(torch.tensor(degrees))
-    rows = packed_rows(torch.stack([target, target]), torch.arange(len(target)))
+    edges = plan_blocks(torch.stack([target, target]), torch.arange(len(target))).by_target
     weight = torch.ones(len(target), channels, channels, dtype=dtype)
     x = weight.new_ones(len(degrees), channels, batch)
-    blocks.product(rows, weight, x)
-    blocks.adjoint(rows, weight, x, x, True, True)
+    blocks.product(edges, weight, x)
+    blocks.weight_gradient(edges, x, x)
 
 
 def launch_blocks():

@@ -10,7 +10,6 @@ import torch.distributed as dist
 from tests.oracles import assert_near, cycle, dense_laplacian, dense_terms, random_graph
 from tests.ranks import on_ranks
 from tgx._ops.dispatch import force_path
-from tgx._ops.sparse import steps_cpu
 from tgx.distributed import PartitionedLaplacian
 from tgx.filters import Bernstein, Chebyshev, Jacobi
 from tgx.graph import Laplacian
@@ -97,7 +96,6 @@ def check_paths_against_the_dense_formula():
     terms = dense_terms(dense_laplacian(edge_index, weight, NODES) - torch.eye(NODES), 4)
     matrix = torch.einsum("k,kij->ij", layer.theta.detach(), terms)
     part = PartitionedLaplacian(edge_index, nodes, weight).to("cpu")
-    steps_cpu.MAX_BLOCK_BYTES = 100  # products in place, as on a large graph
     interpreted = ["triton"] if find_spec("triton") and not torch.cuda.is_available() else []
     for path in ["reference", "cpu", *interpreted]:
         with force_path(path):

@@ -5,14 +5,10 @@ import math
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.utils import coalesce
 
 from tests.oracles import FORMS, P3, assert_near, assert_same_with_gradients, in_form, leaf, random_graph
-from tgx._ops import dense
-from tgx._ops.patches import operator as patch_conv
-from tgx._ops.patches import patches_cpu
 from tgx._ops.patches import routes as patch_passes
 from tgx.nn import GMMConv
 
@@ -138,34 +134,9 @@ def test_sparse_features(route, layout):
 
 
 def test_cpu_routes_for_large_graphs(route, monkeypatch):
-    monkeypatch.setattr(patches_cpu, "BLOCK_BYTES", 4000)
-    monkeypatch.setattr(patches_cpu, "FREE_PADDING", 2)
     monkeypatch.setattr(patch_passes, "SEPARATE_CPU_WEIGHTS", 1)
-    monkeypatch.setattr(dense, "MIN_CONVOLUTION_WORK", 0)
     ours, theirs = twins(**route)
     check(ours, theirs, problem(ours, 100))
-
-
-def test_a_hub_does_not_pad_the_other_rows():
-    class Total(TorchDispatchMode):
-        numel = 0
-
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            out = func(*args, **(kwargs or {}))
-            self.numel += out.numel() if func is torch.ops.aten.index_select.default and out.dim() == 2 else 0
-            return out
-
-    nodes, width = 3000, 16
-    target = torch.cat([torch.zeros(nodes, dtype=torch.long), torch.arange(0, nodes, 2).repeat(2)])
-    graph = patch_conv.Neighbours(
-        *patch_conv._group(target, torch.randint(nodes, target.shape), nodes, nodes)
-    )
-    kernels = patch_conv.Kernels(torch.rand(len(target), 2), torch.rand(9, 2), torch.ones(9, 2), [0, 0])
-    with Total() as gathered:
-        patch_passes.gather(
-            graph, kernels, torch.ones(nodes, width), torch.ones(9 * width, 1), torch.zeros(nodes, 1)
-        )
-    assert len(target) * width <= gathered.numel < 1.5 * len(target) * width
 
 
 def test_is_accurate_far_from_zero(device, route):

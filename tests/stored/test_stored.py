@@ -25,7 +25,7 @@ def assert_old_outputs(module, name):
     for kind, expected in outputs.items():
         tolerance = 1e-3 if kind == "mesh" else 1e-5  # an eigensolver prepares a mesh
         torch.testing.assert_close(
-            call(module.eval(), inputs[kind]), expected, atol=tolerance, rtol=tolerance
+            call(module.eval(), inputs[kind]), expected, atol=tolerance * float(expected.abs().max()), rtol=0
         )
 
 

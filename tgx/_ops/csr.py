@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from scipy.sparse import csc_array
 from torch import Tensor
+
+from tgx._ops.dispatch import is_compiled
+from tgx._ops.engine.call import call
 
 
 class Csr(NamedTuple):
@@ -21,7 +22,7 @@ class Csr(NamedTuple):
         return self.rowptr.size(0) - 1
 
     def cast(self, dtype: torch.dtype) -> "Csr":
-        return Csr(self.rowptr, self.col, self.value.to(dtype))
+        return self if self.value.dtype == dtype else Csr(self.rowptr, self.col, self.value.to(dtype))
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Csr":
         return Csr(move(self.rowptr), move(self.col), move(self.value))
@@ -32,19 +33,24 @@ class Csr(NamedTuple):
 
 
 def index_dtype(largest: int) -> torch.dtype:
-    """The narrowest index type that the kernels take: it halves their index traffic."""
+    """For offsets among the entries. Node numbers always fit 32 bits, which halves their traffic."""
     return torch.int32 if largest < 2**31 else torch.int64
 
 
-def sort_rows(row: Tensor, num_rows: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Return ``rowptr`` and the stable order that sorts entries by ``row``, which must be in range."""
-    count = row.size(0)
-    if row.is_cpu:
-        # Turning columns of one entry each into rows is SciPy's counting sort, twice as quick as torch.sort.
-        index = row.to(dtype).numpy()
-        starts = np.arange(count + 1, dtype=index.dtype)
-        matrix = csc_array((np.ones(count, np.int8), index, starts), shape=(num_rows, count)).tocsr()
-        return torch.from_numpy(matrix.indptr).to(dtype), torch.from_numpy(matrix.indices).to(dtype)
-    in_order, order = row.to(dtype).sort(stable=True)
-    starts_of = torch.arange(num_rows + 1, dtype=dtype, device=row.device)
-    return torch.searchsorted(in_order, starts_of).to(dtype), order.to(dtype)
+def group_edges(row: Tensor, col: Tensor, num_rows: int, num_columns: int) -> tuple[Tensor, Tensor, Tensor]:
+    """``rowptr``, the sorted columns and the stable order that sorts by ``row``. Indices must be in range."""
+    edges = row.size(0)
+    dtype = index_dtype(edges)
+    if is_compiled(row):
+        rowptr, order = row.new_empty(num_rows + 1, dtype=dtype), row.new_empty(edges, dtype=dtype)
+        columns = row.new_empty(edges, dtype=torch.int32)
+        call("group_edges", torch.float32, num_rows, num_columns, row, col, rowptr, order, columns)
+        return rowptr, columns, order
+    in_order, order = row.int().sort(stable=True)
+    starts = torch.arange(num_rows + 1, dtype=torch.int32, device=row.device)
+    return torch.searchsorted(in_order, starts).to(dtype), col.int().index_select(0, order), order.to(dtype)
+
+
+def compress(row: Tensor, col: Tensor, value: Tensor, num_rows: int, num_columns: int) -> Csr:
+    rowptr, col, order = group_edges(row, col, num_rows, num_columns)
+    return Csr(rowptr, col, value.index_select(0, order))

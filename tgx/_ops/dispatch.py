@@ -1,32 +1,61 @@
-"""The choice among a kernel's three paths."""
+"""The choice among a kernel's three paths, and among the three ways to call it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from importlib.util import find_spec
-from typing import Literal
+from typing import Any, Literal
 from warnings import warn
 
 import torch
+from torch import Tensor
+from torch.nn import Parameter
 
-from tgx._internals import is_transforming
+from tgx._internals import has_memory, is_recording, is_transforming
+from tgx._ops.engine import library
 
 Path = Literal["reference", "cpu", "triton"]
 
-_HAS_TRITON = find_spec("triton") is not None
+HAS_TRITON = find_spec("triton") is not None
+_PLAIN_TYPES = frozenset([Tensor, Parameter, type(None)])
 _forced: Path | None = None  # not thread-local: CUDA runs backward passes on other threads
 
 
 def choose_path(device: torch.device) -> Path:
-    if _forced is not None:
-        return _forced
-    if device.type == "cpu":
-        return "cpu"
-    if device.type == "cuda" and _HAS_TRITON:
-        return "triton"
-    warn(
-        f"tgx runs its slow reference kernels on {device}: its GPU kernels need CUDA and Triton", stacklevel=2
-    )
+    return _forced or _path_of(device.type)
+
+
+@cache  # so that it warns once
+def _path_of(kind: str) -> Path:
+    if kind == "cpu":
+        fault = library.find_engine().fault
+    else:
+        fault = None if kind == "cuda" and HAS_TRITON else "its GPU kernels need CUDA and Triton"
+    if fault is None:
+        return "cpu" if kind == "cpu" else "triton"
+    warn(f"tgx runs its slow reference kernels on {kind}: {fault}", stacklevel=1)
     return "reference"
+
+
+def describe_gpu() -> tuple[Path | None, str]:
+    """The path that CUDA tensors would take, and the device's name or why there is no better one."""
+    if not torch.cuda.is_available():
+        return None, "torch finds no CUDA device"
+    return (
+        ("triton", torch.cuda.get_device_name()) if HAS_TRITON else ("reference", "Triton is not installed")
+    )
+
+
+def is_compiled(tensor: Tensor) -> bool:
+    """Whether the compiled engine serves this tensor's device."""
+    return tensor.is_cpu and (_forced or _path_of("cpu")) == "cpu"
+
+
+def is_eager(x: Tensor, *others: Any) -> bool:
+    """Whether a call may bypass ``torch.library``, whose wrappers take longer than a small layer's work."""
+    if torch.compiler.is_compiling() or is_recording():
+        return False
+    return _PLAIN_TYPES.issuperset(map(type, others)) and type(x) in _PLAIN_TYPES and has_memory(x)
 
 
 def needs_plain_torch() -> bool:
@@ -38,6 +67,40 @@ def needs_plain_torch() -> bool:
             "under torch.func and forward-mode AD, tgx runs plain torch instead of its kernels", stacklevel=1
         )
     return active
+
+
+def needs_graph(grad: Tensor) -> bool:
+    """Whether a backward pass is itself differentiated, traced or batched, so that it must use ``regrad``."""
+    return torch.is_grad_enabled() or not is_eager(grad)
+
+
+def regrad(
+    function: Callable[..., Tensor], inputs: Sequence[Any], needs: Sequence[bool], grad: Tensor
+) -> list[Tensor | None]:
+    """The gradients of ``function(*inputs)``, from running it again under autograd."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Aliases, so that the derivatives are partial even if one input was computed from another.
+        inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+        wanted = [tensor for tensor, needed in zip(inputs, needs, strict=True) if needed]
+        y = function(*inputs)
+        found = iter(torch.autograd.grad(y, wanted, grad, create_graph=create_graph, allow_unused=True))
+    return [next(found) if needed else None for needed in needs]
+
+
+def no_autocast(tensor: Tensor) -> AbstractContextManager:
+    kind = "cpu" if tensor.is_cpu else tensor.device.type
+    is_on = (kind == "cpu" or torch.amp.is_autocast_available(kind)) and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if is_on else nullcontext()
+
+
+def cast(tensor: Any, dtype: torch.dtype) -> Any:
+    """``to`` is an operation even where it changes nothing, and a small call is made of few."""
+    return tensor if tensor is None or tensor.dtype == dtype else tensor.to(dtype)
+
+
+def widened_dtype(tensor: Tensor) -> torch.dtype:
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
 
 
 @contextmanager

@@ -72,15 +72,6 @@ class HaloSteps(Steps):
         super().__init__(part.inner, inner.width)
         self.part, self.inner, self.outer = part, inner, outer
 
-    def first_term(self, x: Tensor) -> Tensor:
-        return self.inner.first_term(x)
-
-    def add_scaled(self, out: Tensor, x: Tensor, c: Tensor) -> Tensor:
-        return self.inner.add_scaled(out, x, c)
-
-    def write_dot(self, term: Tensor, x: Tensor, dot: Tensor) -> None:
-        self.inner.write_dot(term, x, dot)
-
     def product(self, cur: Tensor, prev: Tensor | None = None, scale: float = 1.0) -> Tensor:
         part = self.part
         rows = cur.index_select(0, part.sources)

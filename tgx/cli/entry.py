@@ -12,15 +12,23 @@ from typing import Any
 
 import tyro
 
+from tgx import __version__
 from tgx._progress import tell
 from tgx.cli import launch
 from tgx.cli.classify import Classify
 from tgx.cli.command import Command
 from tgx.cli.demo import Demo
+from tgx.cli.info import Info
 from tgx.cli.match import Match
 from tgx.cli.operator import Operator
 
-COMMANDS: dict[str, Any] = {"demo": Demo, "classify": Classify, "match": Match, "operator": Operator}
+COMMANDS: dict[str, Any] = {
+    "demo": Demo,
+    "classify": Classify,
+    "match": Match,
+    "operator": Operator,
+    "info": Info,
+}
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "size calculation overflowed")  # torch's words
 LOST_RANK = ("Connection closed by peer", "Connection reset by peer", "Broken pipe")  # Gloo's
 
@@ -79,6 +87,9 @@ def _unwinding_on_sigterm() -> Iterator[None]:
 
 
 def _parse(args: Sequence[str] | None) -> Command:
+    if list(sys.argv[1:] if args is None else args) == ["--version"]:
+        print(f"tgx {__version__}")
+        sys.exit(0)
     chosen: Any = tyro.extras.subcommand_cli_from_dict(
         COMMANDS,
         prog="tgx",

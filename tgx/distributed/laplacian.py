@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from tgx._ops.chebyshev import Operator
-from tgx._ops.csr import Csr, index_dtype, sort_rows
+from tgx._ops.csr import compress
 from tgx._ops.halo import PartitionedCsr
 from tgx._ops.series.laplacian_entries import check_normalization, laplacian_entries, sum_at, without_loops
 from tgx.distributed.directory import NodeIndex, Route, find_route
@@ -149,18 +149,13 @@ def _is_symmetric(edges: Tensor, weight: Tensor, count: int, route: Route, ranks
 
 def _split(edges: Tensor, value: Tensor, count: int, route: Route) -> tuple[PartitionedCsr, PartitionedCsr]:
     """S and its transpose."""
-    dtype = index_dtype(len(value) + count)
-
-    def compress(row: Tensor, col: Tensor, entries: Tensor, height: int) -> Csr:
-        rowptr, order = sort_rows(row, height, dtype)
-        return Csr(rowptr, col.to(dtype).index_select(0, order), entries.index_select(0, order))
-
     foreign = edges[0] >= count
     (source, target), inner = edges[:, ~foreign], value[~foreign]
     halo_rows, outer = edges[0][foreign] - count, value[foreign]
     boundary, rows = edges[1][foreign].unique(return_inverse=True)
-    blocks = compress(target, source, inner, count), compress(rows, halo_rows, outer, len(boundary))
-    flipped = compress(source, target, inner, count), compress(halo_rows, rows, outer, len(route.order))
+    across = len(boundary), len(route.order)
+    blocks = compress(target, source, inner, count, count), compress(rows, halo_rows, outer, *across)
+    flipped = compress(source, target, inner, count, count), compress(halo_rows, rows, outer, *across[::-1])
     return (
         PartitionedCsr(*blocks, route.sources, boundary, route.exchange, transposed=False),
         PartitionedCsr(*flipped, boundary, route.sources, route.exchange.reversed(), transposed=True),

@@ -1,8 +1,8 @@
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.typing import SparseTensor
 
 from tgx.graph.edges import edge_list
 from tgx.graph.laplacian import Laplacian
@@ -17,21 +17,24 @@ class LaplacianCache:
     def __init__(self) -> None:
         self._entry: tuple[Any, Tensor, Tensor | None, Laplacian] | None = None
 
-    def get(self, graph: Tensor | SparseTensor, edge_weight: Tensor | None, num_nodes: int) -> Laplacian:
+    def get(
+        self, build: Callable[[], Laplacian], graph: Any, edge_weight: Tensor | None, *key: Any
+    ) -> Laplacian:
+        """``key`` holds whatever else decides what ``build`` gives."""
         if torch.compiler.is_compiling():
-            return Laplacian(graph, edge_weight, num_nodes)
+            return build()
         edge_index, weight, sizes = edge_list(graph, edge_weight, "edge_weight")
         if weight is not None and weight.requires_grad:  # each backward pass needs a graph of its own
-            return Laplacian(graph, edge_weight, num_nodes)
+            return build()
         # Tensors made in inference mode cannot be saved for a backward pass.
-        key = num_nodes, sizes, edge_index.device, torch.is_inference_mode_enabled()
+        key += sizes, edge_index.device, torch.is_inference_mode_enabled()
         entry = self._entry
         if (
             entry is None
             or entry[0] != key
             or not (_equal(entry[1], edge_index) and _equal(entry[2], weight))
         ):
-            laplacian = Laplacian(graph, edge_weight, num_nodes)
+            laplacian = build()
             entry = self._entry = (
                 key,
                 edge_index.clone(),

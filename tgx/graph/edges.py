@@ -8,6 +8,8 @@ from torch_geometric import EdgeIndex
 from torch_geometric.data import Data
 from torch_geometric.typing import SparseTensor
 
+from tgx._ops.dispatch import cast
+
 MAX_NODES = 2**31 - 1
 _INDEX_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
@@ -42,7 +44,7 @@ def edge_list(
         raise ValueError(f"edge_index must be [2, edges] integers, got {list(graph.shape)} of {graph.dtype}")
     if isinstance(graph, EdgeIndex):
         return graph.as_tensor().long(), edge_value, graph.sparse_size()
-    return graph.long(), edge_value, (None, None)
+    return cast(graph, torch.int64), edge_value, (None, None)
 
 
 def _adjacency_edges(adj_t: Tensor | SparseTensor) -> tuple[Tensor, Tensor | None, tuple[int, int]]:

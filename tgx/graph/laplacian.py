@@ -9,10 +9,13 @@ from torch_geometric.typing import SparseTensor
 from tgx._migrations.layers import pickled_laplacian
 from tgx._ops.chebyshev import Operator
 from tgx._ops.csr import Csr
+from tgx._ops.dispatch import is_compiled, is_eager, widened_dtype
+from tgx._ops.series.compiled import scaled_laplacian
 from tgx._ops.series.laplacian_entries import check_normalization, degrees_of, laplacian_entries
+from tgx._ops.series.rounding import may_need_float64
 from tgx.graph.edges import MAX_NODES, check_indices, check_length, count_nodes, edge_list
 from tgx.graph.movable import Movable
-from tgx.graph.pattern import laplacian_pattern
+from tgx.graph.pattern import laplacian_pattern, warn_of_direction
 
 
 class Laplacian(Movable):
@@ -115,7 +118,7 @@ class Laplacian(Movable):
 
     @property
     def device(self) -> torch.device:
-        return self.lambda_max.device
+        return self._operator.matrix.value.device
 
     def _map(self, move: Callable[[Tensor], Tensor]) -> Self:
         moved = copy(self)
@@ -155,6 +158,49 @@ class Laplacian(Movable):
             f"Laplacian(num_nodes={self.num_nodes}, num_edges={self._num_edges}, "
             f"normalization={self.normalization})"
         )
+
+
+def quick_laplacian(
+    x: Tensor, num_nodes: int, terms: int, source_degrees: bool, edge_index: Tensor,
+    edge_weight: Tensor | None, normalization: str | None = "sym", lambda_max: Any = None,
+    batch: Tensor | None = None,
+) -> Laplacian | None:  # fmt: skip
+    """The one operator that a fused series of x needs, from one call of the engine.
+
+    None leaves anything unusual or faulty to ``Laplacian``, as well as whatever needs a gradient.
+    """
+    if type(lambda_max) in (int, float):
+        lambda_max = torch.tensor(lambda_max, dtype=torch.float64, device="cpu")
+    if edge_index is None or not (is_eager(edge_index, edge_weight, lambda_max, batch) and is_compiled(x)):
+        return None
+    if (
+        edge_index.dtype != torch.int64
+        or not edge_index.is_cpu
+        or edge_index.dim() != 2
+        or len(edge_index) != 2
+    ):
+        return None
+    for values, shape in (edge_weight, edge_index.shape[1:]), (lambda_max, None):
+        if values is not None and (
+            values.dtype not in (torch.float32, torch.float64)
+            or not values.is_cpu
+            or shape not in (None, values.shape)
+            or (values.requires_grad and torch.is_grad_enabled())
+        ):
+            return None
+    if batch is not None and (batch.dtype != torch.int64 or not batch.is_cpu or batch.shape != (num_nodes,)):
+        return None
+    dtype = torch.float64 if may_need_float64(terms) else widened_dtype(x)
+    found = scaled_laplacian(
+        edge_index, edge_weight, num_nodes, normalization, source_degrees, lambda_max, batch, dtype
+    )
+    if found is None:
+        return None
+    laplacian = object.__new__(Laplacian)
+    (laplacian._operator, is_undirected), laplacian._directed = found, None
+    if not is_undirected:
+        warn_of_direction()
+    return laplacian
 
 
 def _float64(values: Tensor | Sequence[float] | float | None, like: Tensor) -> Tensor | None:

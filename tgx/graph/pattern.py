@@ -9,7 +9,7 @@ from warnings import warn
 import torch
 from torch import Tensor
 
-from tgx._ops.csr import index_dtype, sort_rows
+from tgx._ops.csr import group_edges, index_dtype
 from tgx._ops.series.rounding import probe
 from tgx.graph.edges import check_indices, check_positive
 
@@ -39,15 +39,14 @@ def laplacian_pattern(
     symmetric = degree is None and is_symmetric(edge_index, weight, num_nodes)
     if degree is None and not symmetric:
         warn_of_direction()
-    dtype = index_dtype(edge_index.size(1) + num_nodes)
-    entries = edge_index.to(dtype)
+    entries = edge_index
     if diagonal:
-        nodes = torch.arange(num_nodes, dtype=dtype, device=entries.device)
-        entries = torch.cat([entries, nodes.expand(2, -1)], dim=1)
-    pattern = []
-    for row, col in (entries[1], entries[0]), (entries[0], entries[1]):
-        rowptr, order = sort_rows(row, num_nodes, dtype)
-        pattern += [rowptr, col.index_select(0, order), order]
+        entries = torch.cat([entries, torch.arange(num_nodes, device=entries.device).expand(2, -1)], dim=1)
+    source, target = entries
+    pattern = (
+        *group_edges(target, source, num_nodes, num_nodes),
+        *group_edges(source, target, num_nodes, num_nodes),
+    )
     return [*pattern, torch.tensor(symmetric, device="cpu")]
 
 
@@ -55,9 +54,9 @@ def laplacian_pattern(
 def _(
     edge_index: Tensor, weight: Any, lambda_max: Any, mass: Any, degree: Any, num_nodes: int, diagonal: bool
 ) -> list[Tensor]:
-    dtype = index_dtype(edge_index.size(1) + num_nodes)
     entries = edge_index.size(1) + (num_nodes if diagonal else 0)
-    pattern = [edge_index.new_empty(size, dtype=dtype) for size in (num_nodes + 1, entries, entries) * 2]
+    parts = (num_nodes + 1, index_dtype(entries)), (entries, torch.int32), (entries, index_dtype(entries))
+    pattern = [edge_index.new_empty(size, dtype=dtype) for size, dtype in parts * 2]
     return [*pattern, torch.empty((), dtype=torch.bool, device="cpu")]
 
 

@@ -11,7 +11,6 @@ from tgx._migrations.fields import complete_means, complete_pickle
 from tgx.graph import BoxTree, cluster_tree, periodic_grid
 from tgx.models._parts.h_matrix import compress
 from tgx.nn import BoxConv, BoxPool, BoxUnpool
-from tgx.nn._parts.box_stack import apply_stack
 from tgx.nn.box_layer import check_tree
 from tgx.nn.folding import Folding
 
@@ -132,11 +131,17 @@ class MNN(torch.nn.Module):
 
     def forward(self, v: Tensor) -> Tensor:
         has_axis = self._check(v)
-        x = (v if has_axis else v.unsqueeze(1)).flatten(2).mT
+        x = (v if has_axis else v.unsqueeze(1)).flatten(2)
+        x = (
+            x.permute(2, 1, 0).contiguous().permute(2, 0, 1)
+        )  # [batch, points, channels], as the layers store it
         x = (x - self.x_mean - self.x_mean_rest) / self.x_std
 
-        far = apply_stack(self.far, self.pool(x), self.act, linear_end=False)
-        near = apply_stack(self.near, self.folding.fold(x), self.act, linear_end=True)
+        far, near = self.pool(x), self.folding.fold(x)
+        for layer in self.far:
+            far = self.act(layer(far))
+        for number, layer in enumerate(self.near):
+            near = layer(self.act(near) if number else near)
         y = self.unpool(far) + self.folding.unfold(near)
 
         y = y * self.y_std + self.y_mean_rest + self.y_mean

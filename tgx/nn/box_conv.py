@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from tgx.graph.box_tree import BoxTree
-from tgx.nn.box_layer import BoxLayer, Links, check_tree, link, number_kinds
+from tgx.nn.box_layer import BoxLayer, Links, check_tree, number_kinds
 
 
 class BoxConv(BoxLayer):
@@ -50,10 +50,10 @@ def _links(tree: BoxTree, shared: bool, near: bool) -> Links:
     edge_index, level = tree.near_index if near else tree.edge_index, tree.level[nodes] - tree.level[nodes][0]
     group, target = level if shared else torch.arange(len(level)), edge_index[1]
     if tree.boundary is None:
-        return link(edge_index, torch.arange(len(target)), group[:, None], target)
+        return Links(edge_index, torch.arange(len(target)), group[:, None], target)
     offset = tree.near_offset if near else tree.edge_offset
     kind = number_kinds(level[target], _row_major(offset), shared)
-    return link(edge_index, kind, group[:, None], group[target], (offset, tree.cell[nodes]))
+    return Links(edge_index, kind, group[:, None], group[target])
 
 
 def _row_major(offset: Tensor) -> Tensor:

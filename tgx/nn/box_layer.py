@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,15 +10,14 @@ from torch_geometric.data import Batch
 from torch_geometric.nn.inits import reset
 
 from tgx._checks import check_sizes
-from tgx._ops.blocks import reference
-from tgx._ops.blocks.operator import block_product
-from tgx._ops.blocks.plan import BlockRows, packed_rows, sliding_rows
-from tgx._ops.dispatch import choose_path, needs_plain_torch
+from tgx._migrations.layers import pickled_box_layer
+from tgx._ops.blocks.operator import add_bias, block_product
+from tgx._ops.blocks.plan import BlockPlan, Groups, plan_blocks, plan_of
 from tgx.graph.box_tree import BoxTree
 from tgx.nn._parts.inputs import check_not_pair
 from tgx.nn._parts.layer import LAZY, Layer
 
-_PLAN_BUFFERS = [[f"{side}_{name}" for name in BlockRows._fields] for side in ("rows", "transpose")]
+_PLAN_BUFFERS = [f"{groups}_{name}" for groups in BlockPlan._fields for name in Groups._fields]
 
 
 class Links(NamedTuple):
@@ -28,29 +27,7 @@ class Links(NamedTuple):
     kind: Tensor  # [edges]: the edge's matrix
     bias_kind: Tensor  # [targets, terms]: the biases that a target adds up
     owner: Tensor  # [edges]: the box, or with shared weights the level, whose linear map the edge is part of
-    rows: BlockRows
-    transpose: BlockRows
-    slides: bool  # both plans come from ``sliding_rows``
     fans_out: bool = False  # the owners are sources, not targets
-
-
-def link(
-    edge_index: Tensor,
-    kind: Tensor,
-    bias_kind: Tensor,
-    owner: Tensor,
-    stencil: tuple[Tensor, Tensor] | None = None,
-) -> Links:
-    """Lay the edges out for the kernels. On a grid, ``stencil`` is their offsets and the nodes' cells."""
-    if stencil is None:
-        plans = packed_rows(edge_index, kind), packed_rows(edge_index.flip(0), kind)
-    else:
-        offset, cell = stencil
-        plans = (
-            sliding_rows(edge_index, kind, offset, cell),
-            sliding_rows(edge_index.flip(0), kind, -offset, cell),
-        )
-    return Links(edge_index, kind, bias_kind, owner, *plans, stencil is not None)
 
 
 def number_kinds(level: Tensor, place: Tensor, shared: bool) -> Tensor:
@@ -96,12 +73,13 @@ class BoxLayer(Layer):
         if out_channels is not None:
             check_sizes(out_channels=out_channels)
         self.in_channels, self.out_channels = in_channels, out_channels or in_channels
-        self.slides, self.fans_out = links.slides, links.fans_out
-        self.num_sources, self.num_targets = links.transpose.num_targets, links.rows.num_targets
-        structure = dict(zip(Links._fields[:4], links[:4], strict=True))
-        for names, plan in zip(_PLAN_BUFFERS, (links.rows, links.transpose), strict=True):
-            structure |= zip(names, plan, strict=True)
-        for name, value in structure.items():
+        self.fans_out = links.fans_out
+        self.num_sources, self.num_targets = (links.edge_index.amax(1) + 1).tolist()
+        for name, value in zip(Links._fields[:4], links[:4], strict=True):
+            keep_indices(self, name, value)
+        for name, value in zip(
+            _PLAN_BUFFERS, plan_blocks(links.edge_index, links.kind).tensors(), strict=True
+        ):
             keep_indices(self, name, value)
         self._out, self._has_bias = out_channels, bias
         self._num_kinds, self._num_biases = int(links.kind.max()) + 1, int(links.bias_kind.max()) + 1
@@ -145,19 +123,18 @@ class BoxLayer(Layer):
         if self._needs_edges(BoxLayer):
             self._check_mask()
             y = self.propagate(self.edge_index, x=(x, None), size=(self.num_sources, self.num_targets))
-        elif needs_plain_torch() or choose_path(x.device) == "reference":
-            y = reference.block_product(self.edge_index, self.kind, x, self.weight, self.num_targets)
-        elif x.dim() == 3:
-            y = block_product(*self._plans(), x, self.weight)
-        else:
-            y = block_product(*self._plans(), x[None].flatten(0, -3), self.weight)
-            y = y.reshape(*x.shape[:-2], *y.shape[1:])
-        if self.bias is None:
-            return y
-        bias = self.bias.index_select(0, self.bias_kind.flatten())
-        if self.bias_kind.size(1) > 1:
-            bias = bias.unflatten(0, self.bias_kind.shape).sum(1)
-        return y + bias.to(y.dtype)
+            return add_bias(y, self.bias, self.bias_kind)
+        plan = plan_of([getattr(self, name) for name in _PLAN_BUFFERS])
+        if x.dim() == 3:
+            return block_product(plan, x, self.weight, self.bias, self.bias_kind)
+        y = block_product(plan, x[None].flatten(0, -3), self.weight, self.bias, self.bias_kind)
+        return y.reshape(*x.shape[:-2], *y.shape[1:])
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        pickled_box_layer(
+            attributes, lambda *edges: dict(zip(_PLAN_BUFFERS, plan_blocks(*edges).tensors(), strict=True))
+        )
+        super().__setstate__(attributes)
 
     def message(self, x_j: Tensor) -> Tensor:
         return torch.einsum("eoi,...ei->...eo", self.weight[self.kind].to(x_j.dtype), x_j).to(x_j.dtype)
@@ -169,11 +146,6 @@ class BoxLayer(Layer):
                 f"{self.edge_index.size(1)} that {self} takes from its tree. Explain layer.edge_index or, "
                 "to mask edges in other layers, set this one's explain to False"
             )
-
-    def _plans(self) -> tuple[BlockRows, BlockRows]:
-        """The edges as the kernels take them, and their transpose."""
-        rows, transpose = (BlockRows(*(getattr(self, name) for name in names)) for names in _PLAN_BUFFERS)
-        return rows, transpose
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels})"

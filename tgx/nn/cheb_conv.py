@@ -13,11 +13,12 @@ from tgx._ops.sparse.features import matmul, to_dense
 from tgx.filters.basis import MAX_DEGREE
 from tgx.graph import Laplacian
 from tgx.graph.terms import TERMS_OF
-from tgx.nn._parts.linear import is_plain, prepare_linear
+from tgx.nn._parts.linear import plain_weights, prepare_linear
 from tgx.nn._parts.polynomial import (
     Graph,
     PolynomialLayer,
-    apply_series,
+    apply_convolution,
+    build_laplacian,
     check_sum,
     check_terms,
     is_prepared,
@@ -84,7 +85,7 @@ class ChebConv(PolynomialLayer):
         batch: Tensor | None = None,
         lambda_max: Tensor | float | None = None,
     ) -> Tensor:
-        x = node_features(x)
+        x, lins = node_features(x), list(self.lins)
         if is_prepared(edge_index, self, x, edge_weight=edge_weight, lambda_max=lambda_max):
             laplacian = edge_index
             if laplacian._lacks_batch and batch is not None and (batch != batch[:1]).any():
@@ -97,17 +98,15 @@ class ChebConv(PolynomialLayer):
                     f"but the Laplacian was built with {laplacian.normalization!r}"
                 )
         else:
-            num_nodes = x.size(self.node_dim)
-            laplacian = Laplacian(edge_index, edge_weight, num_nodes, self.normalization, lambda_max, batch)
-        for lin in self.lins:
-            prepare_linear(lin, x)
-        if all(is_plain(lin) for lin in self.lins):
-            weights = torch.stack([lin.weight.T for lin in self.lins])
-            y = (apply_series if x.layout == torch.strided else ChebConv._sparse_series)(
-                self, x, weights, laplacian
-            )
-        else:
+            options = edge_weight, self.normalization, lambda_max, batch
+            laplacian = build_laplacian(self, x, len(lins), edge_index, *options)
+        weights = plain_weights(lins, x)
+        if weights is not None and x.layout == torch.strided:
+            return apply_convolution(self, x, weights, self.bias, laplacian)
+        if weights is None:
             y = self._call_each_linear(to_dense(x), laplacian)
+        else:
+            y = self._sparse_series(x, torch.stack(weights).mT, laplacian)
         return (y if self.bias is None else y + self.bias).to(x.dtype)
 
     def from_terms(self, terms: Tensor, normalization: str | None = "sym") -> Tensor:

@@ -61,7 +61,7 @@ class FavardFilter(PolynomialLayer):
 
     def forward(self, x: Tensor, edge_index: Graph, edge_weight: Tensor | None = None) -> Tensor:
         x = fit_channels(self, node_features(x))
-        laplacian = filter_laplacian(self, x, edge_index, edge_weight)
+        laplacian = filter_laplacian(self, x, self.K + 1, edge_index, edge_weight)
         return apply_series(self, x, self._chebyshev().to(x.device), laplacian)
 
     def from_terms(self, terms: Tensor) -> Tensor:

@@ -9,12 +9,12 @@ from torch_geometric.nn.inits import glorot, zeros
 from torch_geometric.typing import SparseTensor
 
 from tgx._checks import check_sizes
+from tgx._ops.dispatch import cast
 from tgx._ops.patches.edge_weights import Kernels
 from tgx.nn._parts.layer import LAZY
 from tgx.nn._parts.patches import Pair, PatchLayer, Size
 
 MAX_DIM = 10_000
-VARIANCE_FLOOR = 1e-15  # PyG's
 Coordinates = Tensor | Sequence[float] | float
 
 
@@ -113,18 +113,11 @@ class GMMConv(PatchLayer):
         size: Size = None,
     ) -> Tensor:
         x = self._pair(x)
-        y = self._convolve(x, edge_index, edge_attr, size, self.root)
-        return (y if self.bias is None else y + self.bias).to(x[0].dtype)
+        return cast(self._convolve(x, edge_index, edge_attr, size, self.root, self.bias), x[0].dtype)
 
     def _patch_weights(self, edge_attr: Tensor, dtype: torch.dtype) -> tuple[Tensor, Kernels]:
-        g = self.g.to(dtype)
-        if self.separate_gaussians:
-            g = g.unflatten(1, (self.out_channels, self.kernel_size)).mT
-        else:
-            g = g.unflatten(1, (self.kernel_size, self.out_channels))
-        scale = (self.sigma.to(dtype).square() + VARIANCE_FLOOR).rsqrt()
-        periods = [period or 0.0 for period in self.period]
-        return g, Kernels(edge_attr.to(dtype), self.mu.to(dtype), scale, periods)
+        g, u, mu, sigma = (cast(each, dtype) for each in (self.g, edge_attr, self.mu, self.sigma))
+        return g, Kernels(u, mu, sigma, [period or 0.0 for period in self.period])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, dim={self.dim})"

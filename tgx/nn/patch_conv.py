@@ -7,6 +7,7 @@ from torch_geometric.nn.inits import glorot, reset, zeros
 from torch_geometric.typing import SparseTensor
 
 from tgx._checks import check_sizes
+from tgx._ops.dispatch import cast
 from tgx._ops.patches.edge_weights import Kernels
 from tgx.nn._parts.layer import LAZY
 from tgx.nn._parts.patches import Pair, PatchLayer, Size
@@ -76,8 +77,7 @@ class PatchConv(PatchLayer):
         size: Size = None,
     ) -> Tensor:
         x = self._pair(x)
-        y = self._convolve(x, edge_index, edge_attr, size)
-        return (y if self.bias is None else y + self.bias).to(x[0].dtype)
+        return cast(self._convolve(x, edge_index, edge_attr, size, None, self.bias), x[0].dtype)
 
     def _patch_weights(self, edge_attr: Tensor, dtype: torch.dtype) -> tuple[Tensor, Kernels]:
         w, wanted = self.weights(edge_attr), [edge_attr.size(0), self.kernel_size]
@@ -86,7 +86,7 @@ class PatchConv(PatchLayer):
             raise ValueError(
                 f"weights must give {wanted}, a value for each edge and kernel, got {list(w.shape)}"
             )
-        return self.g.to(dtype), Kernels(w.to(dtype))
+        return cast(self.g, dtype).flatten(1), Kernels(cast(w, dtype))
 
     def __repr__(self) -> str:
         return (

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch.nn.parameter import is_lazy
 
+from tgx._ops.patches.reference import VARIANCE_FLOOR
 from tgx.nn import GMMConv
-from tgx.nn.gmm_conv import VARIANCE_FLOOR
 from tgx.plot.canvas import as_array, figure_of, new_figure
 
 LEVELS = [math.exp(-1 / 2), math.exp(-1 / 8)]  # the weights at σ and σ / 2 from the mean

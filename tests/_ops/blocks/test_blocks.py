@@ -6,9 +6,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tgx._ops.blocks import block_chunks
 from tgx._ops.blocks.operator import block_product
-from tgx._ops.blocks.plan import BlockRows, packed_rows, sliding_rows
+from tgx._ops.blocks.plan import plan_blocks, plan_of
 from tgx._ops.dispatch import choose_path
 
 
@@ -18,7 +17,7 @@ def packed(degrees, sources, kinds=None):
     edges = len(target)
     edge_index = torch.stack([torch.randperm(edges) % sources, target[torch.randperm(edges)]])
     kind = torch.randperm(edges) % (kinds or edges)
-    return edge_index, kind, packed_rows(edge_index, kind), packed_rows(edge_index.flip(0), kind)
+    return edge_index, kind
 
 
 def sliding(shapes, band, periodic=True, shared=True):
@@ -33,11 +32,9 @@ def sliding(shapes, band, periodic=True, shared=True):
             )
             if moved in node:
                 edges.append((node[moved], node[cell], level, *offset))
-    table, cell = torch.tensor(edges), torch.tensor(cells)
-    edge_index, offset = table[:, :2].T, table[:, 3:]
+    table = torch.tensor(edges)
     kind = table[:, 2:].unique(dim=0, return_inverse=True)[1] if shared else torch.arange(len(table))
-    transpose = sliding_rows(edge_index.flip(0), kind, -offset, cell)
-    return edge_index, kind, sliding_rows(edge_index, kind, offset, cell), transpose
+    return table[:, :2].T, kind
 
 
 LAYOUTS = {
@@ -54,8 +51,8 @@ LAYOUTS = {
 
 
 def make_case(device, layout="ragged", batch=3, in_channels=5, out_channels=3, dtype=torch.float32):
-    edge_index, kind, *plans = LAYOUTS[layout]()
-    rows, transpose = (BlockRows(*(part.to(device) for part in plan)) for plan in plans)
+    edge_index, kind = LAYOUTS[layout]()
+    plan = plan_of([part.to(device) for part in plan_blocks(edge_index, kind).tensors()])
 
     def draw(*shape):
         return torch.randn(shape, dtype=dtype).to(device)
@@ -63,10 +60,10 @@ def make_case(device, layout="ragged", batch=3, in_channels=5, out_channels=3, d
     return SimpleNamespace(
         edge_index=edge_index,
         kind=kind,
-        plans=(rows, transpose),
-        x=draw(batch, transpose.num_targets, in_channels).requires_grad_(),
+        plan=plan,
+        x=draw(batch, plan.by_source.size, in_channels).requires_grad_(),
         weight=draw(int(kind.max()) + 1, out_channels, in_channels).requires_grad_(),
-        grad=draw(batch, rows.num_targets, out_channels),
+        grad=draw(batch, plan.by_target.size, out_channels),
     )
 
 
@@ -87,7 +84,7 @@ def assert_close(got, expected):
 
 
 def check(case):
-    y = block_product(*case.plans, case.x, case.weight)
+    y = block_product(case.plan, case.x, case.weight)
     assert y.dtype == case.x.dtype
     assert y.permute(1, 2, 0).is_contiguous()
     results = y, *torch.autograd.grad(y, (case.x, case.weight), case.grad)
@@ -125,30 +122,13 @@ def test_awkward_sizes(device, layout, sizes):
     check(make_case(device, layout, *sizes))
 
 
-@pytest.mark.parametrize("narrow", [0, 1000])
-@pytest.mark.parametrize("limit", [1, 1500])
-@pytest.mark.parametrize("layout", ["ragged", "lines", "planes"])
-def test_chunks(monkeypatch, layout, limit, narrow):
-    monkeypatch.setattr(block_chunks, "MAX_CHUNK_BYTES", limit)
-    monkeypatch.setattr(block_chunks, "MAX_NARROW_BATCH", narrow)
-    check(make_case("cpu", layout))
-
-
-@pytest.mark.parametrize(("lanes", "programs"), [(1, 4096), (1, 3), (4, 2)])
+@pytest.mark.parametrize(("lanes", "programs"), [(1, 1), (1, 20), (4, 9)])
 @pytest.mark.parametrize("layout", ["ragged", "lines"])
-def test_rows_shared_among_programs_as_on_a_gpu(device, gpu_blocks, monkeypatch, layout, lanes, programs):
-    """Few programs take long runs of rows, within which the group changes."""
+def test_sums_shared_among_programs_as_on_a_gpu(device, gpu_blocks, monkeypatch, layout, lanes, programs):
     monkeypatch.setattr(gpu_blocks, "MAX_LANES", min(lanes, gpu_blocks.MAX_LANES))
     monkeypatch.setattr(gpu_blocks, "MIN_PROGRAMS", programs)
+    monkeypatch.setattr(gpu_blocks, "SHORTEST_PIECE", 2)
     check(make_case(device, layout, in_channels=2, out_channels=2))
-
-
-def test_deterministic_mode_leaves_the_atomic_kernels(device, gpu_blocks, monkeypatch):
-    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
-    monkeypatch.setattr(gpu_blocks, "add_block_gradients", None)
-    monkeypatch.setattr(gpu_blocks, "multiply_rows", None)
-    with pytest.warns(UserWarning, match="deterministic"):
-        check(make_case(device, "hubs"))
 
 
 def test_strided_operands(device):
@@ -163,7 +143,7 @@ def test_strided_operands(device):
 def test_one_gradient_alone(device, wanted, frozen, place):
     case = make_case(device)
     getattr(case, frozen).requires_grad_(False)
-    block_product(*case.plans, case.x, case.weight).backward(case.grad)
+    block_product(case.plan, case.x, case.weight).backward(case.grad)
     assert_close(getattr(case, wanted).grad, formula(case)[place])
 
 
@@ -171,7 +151,7 @@ def test_a_nan_stays_in_its_sample(device):
     case = make_case(device, "planes")
     expected = formula(case)[0]
     case.x.detach()[0] = torch.nan
-    assert_close(block_product(*case.plans, case.x, case.weight)[1:], expected[1:])
+    assert_close(block_product(case.plan, case.x, case.weight)[1:], expected[1:])
 
 
 def test_empty_batch(device):
@@ -195,7 +175,7 @@ def test_autocast_costs_no_precision(device, dtype):
 def test_second_derivatives(device, layout):
     case = make_case(device, layout, 2, 2, 3, torch.float64)
     assert torch.autograd.gradgradcheck(
-        lambda x, weight: block_product(*case.plans, x, weight),
+        lambda x, weight: block_product(case.plan, x, weight),
         (case.x, case.weight),
         fast_mode=True,
         nondet_tol=1e-12,
@@ -204,7 +184,7 @@ def test_second_derivatives(device, layout):
 
 def test_opcheck(device):
     case = make_case(device, "even", dtype=torch.float64)
-    inputs = case.x, case.weight, *map(list, case.plans)
+    inputs = case.x, case.weight, case.plan.tensors()
     torch.library.opcheck(torch.ops.tgx.block_product, inputs)
     torch.library.opcheck(
         torch.ops.tgx.block_product_backward, (case.grad.requires_grad_(), *inputs, True, True)
@@ -218,7 +198,7 @@ def test_cuda_graph(layout):
 
     def step():
         x, weight = (t.detach().requires_grad_() for t in (case.x, case.weight))
-        y = block_product(*case.plans, x, weight)
+        y = block_product(case.plan, x, weight)
         return y.detach(), *torch.autograd.grad(y, (x, weight), case.grad)
 
     step()  # compiles

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tgx._ops.dispatch import choose_path
-from tgx._ops.patches import patches_cpu
+from tgx._ops.patches import compiled
 from tgx._ops.patches.edge_weights import Gradients, Kernels
 from tgx._ops.patches.routes import make_blocks
 from tgx._ops.patches.row_blocks import Neighbours
@@ -28,7 +28,7 @@ def make_case(
 
     kernels = Kernels(draw(edges, count))
     if dims:
-        kernels = Kernels(draw(edges, dims), draw(count, dims), (draw(count, dims) + 2) / dims, period)
+        kernels = Kernels(draw(edges, dims), draw(count, dims), dims / (draw(count, dims) + 2), period)
     graph = Neighbours(*(part.to(device, index) for part in structure))
     return SimpleNamespace(
         graph=graph, kernels=kernels, x=draw(COLUMNS, width), grad=draw(len(degrees), count, width)
@@ -37,13 +37,18 @@ def make_case(
 
 def formula(case):
     rowptr, col, order = (part.long() for part in case.graph)
-    given = zip(("x", "u", "mu", "scale"), (case.x, *case.kernels[:3]), strict=True)
+    given = zip(("x", "u", "mu", "sigma"), (case.x, *case.kernels[:3]), strict=True)
     leaves = {name: value.double().clone().requires_grad_() for name, value in given if value is not None}
     weights = leaves["u"][order]
     if "mu" in leaves:
         difference, period = weights[:, None] - leaves["mu"], weights.new_tensor(case.kernels.period)
         wrapped = (difference + period / 2) % period.where(period != 0, 1) - period / 2
-        weights = (-0.5 * (wrapped.where(period != 0, difference) * leaves["scale"]).square().sum(2)).exp()
+        weights = (
+            -0.5
+            * (wrapped.where(period != 0, difference) * (leaves["sigma"] ** 2 + 1e-15).rsqrt())
+            .square()
+            .sum(2)
+        ).exp()
     entry = torch.arange(len(col), device=col.device)
     incidence = (rowptr[:-1, None] <= entry) & (entry < rowptr[1:, None])
     patches = torch.einsum("ie,ek,ec->ikc", incidence.double(), weights, leaves["x"][col])
@@ -51,9 +56,16 @@ def formula(case):
     return {"patches": patches.detach(), **dict(zip(leaves, grads, strict=True))}
 
 
-def run(case, wanted=("x", "u", "mu", "scale"), start=0.0):
+def run(case, wanted=("x", "u", "mu", "sigma"), start=0.0):
     """The patches and the wanted gradients, which are added to ``start``."""
-    given = zip(("x", "u", "mu", "scale"), (case.x, *case.kernels[:3]), strict=True)
+    given = zip(("x", "u", "mu", "sigma"), (case.x, *case.kernels[:3]), strict=True)
+    if choose_path(case.x.device) == "cpu":
+        needs = [name in wanted for name in ("x", "g", "u", "mu", "sigma", "root", "bias")]
+        operands = case.graph, case.kernels
+        grad_x, _, *others = compiled.gather_backward(*operands, case.x.shape, case.x, None, case.grad, needs)
+        found = dict(zip(("x", "u", "mu", "sigma"), (grad_x, *others), strict=False))
+        patches = {"patches": compiled.gather(*operands, case.x, None)}
+        return patches | {name: value for name, value in found.items() if value is not None}
     found = {
         name: torch.full_like(like, start) for name, like in given if name in wanted and like is not None
     }
@@ -62,7 +74,10 @@ def run(case, wanted=("x", "u", "mu", "scale"), start=0.0):
     for block in make_blocks(case.graph, case.kernels, case.x.size(1)):
         patches[block.rows] += block.gather(case.x)
         block.adjoint(case.grad[block.rows], found.get("x"), case.x if into else None, into)
-    return {"patches": patches} | {name: value - start for name, value in found.items()}
+    found = {name: value - start for name, value in found.items()}
+    if "sigma" in found:  # the blocks give the gradient of 1 / sigma
+        found["sigma"] *= -case.kernels.sigma * case.kernels.scale**3
+    return {"patches": patches} | found
 
 
 def check(case, **options):
@@ -74,7 +89,6 @@ def check(case, **options):
 
 @pytest.fixture
 def tiny_blocks(device, monkeypatch):
-    monkeypatch.setattr(patches_cpu, "BLOCK_BYTES", 1)
     if choose_path(device) == "triton":
         monkeypatch.setattr("tgx._ops.patches.gpu.BLOCK_BYTES", 1)
 
@@ -99,9 +113,9 @@ def test_awkward_sizes(device, count, width, period, dtype, index):
     ("period", "wanted"),
     [
         ((0, 0), ["x"]),
-        ((0, 0), ["mu", "scale"]),
-        ((0, 0), ["u", "mu", "scale"]),
-        ((0, 0), ["x", "mu", "scale"]),
+        ((0, 0), ["mu", "sigma"]),
+        ((0, 0), ["u", "mu", "sigma"]),
+        ((0, 0), ["x", "mu", "sigma"]),
         ((), ["x"]),
         ((), ["u"]),
     ],
@@ -120,7 +134,7 @@ def test_rows_around_the_length_of_a_piece(device, degrees):
 def test_several_blocks_with_hubs_at_their_ends(device, period):
     case = make_case(device, (1, 0, 2, 260, 270, 5, 0, 0, 0, 0, 0, 0, 4), period=period)
     blocks = list(make_blocks(case.graph, case.kernels, case.x.size(1)))
-    assert len(blocks) > 3 or choose_path(device) == "reference"
+    assert len(blocks) > 3 or choose_path(device) != "triton"
     check(case)
 
 
@@ -133,8 +147,8 @@ def test_coordinates_far_from_zero(device):
 
 def test_a_kernel_of_no_width(device):
     case = make_case(device)
-    u, mu, scale, _ = case.kernels
-    scale[:2], mu[0], mu[1] = 3e7, u[0], 0  # one is centred on an edge, one on what idle lanes load
+    u, mu, sigma, _ = case.kernels
+    sigma[:2], mu[0], mu[1] = 1e-8, u[0], 0  # one is centred on an edge, one on what idle lanes load
     check(case)
 
 

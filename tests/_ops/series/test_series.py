@@ -3,13 +3,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.oracles import assert_near, assert_same_with_gradients, dense_terms, leaf, random_graph
-from tgx._ops import dense
 from tgx._ops.chebyshev import Operator
-from tgx._ops.csr import Csr, sort_rows
+from tgx._ops.csr import Csr, compress
+from tgx._ops.dispatch import force_path
 from tgx._ops.series import operator as chebyshev
 from tgx._ops.series import recurrence as series
 from tgx._ops.series.operator import chebyshev_series
-from tgx._ops.sparse import steps_cpu
+from tgx._ops.sparse.reference import PlainSteps
 
 NODES = 9
 COEFFICIENTS = {"shared": (1,), "per channel": (3,), "narrowing": (3, 2), "widening": (3, 7)}
@@ -17,12 +17,12 @@ each_kind = pytest.mark.parametrize("shape", COEFFICIENTS.values(), ids=COEFFICI
 
 
 def operator_of(index, value, nodes=NODES, dtype=torch.int32):
-    def compress(row, col):
-        rowptr, order = sort_rows(row, nodes, dtype)
-        return Csr(rowptr, col[order].to(dtype), value[order])
+    def rows(row, col):
+        rowptr, col, entries = compress(row, col, value, nodes, nodes)
+        return Csr(rowptr.to(dtype), col.to(dtype), entries)
 
     index = index.to(value.device)
-    return Operator(compress(*index), compress(*index.flip(0)), torch.tensor(True))
+    return Operator(rows(*index), rows(*index.flip(0)), torch.tensor(True))
 
 
 def dense_series(index, value, x, coef):
@@ -49,32 +49,6 @@ def test_series_and_gradients_match_dense(device, shape, K, batch, dtype, index_
     y = chebyshev_series(operator_of(index, value, dtype=index_dtype), x, coef)
     used = slice(0 if K else 1, None)
     assert_same_with_gradients(y, ours[used], dense_series(index, *exact), exact[used], tolerance)
-
-
-@pytest.mark.parametrize("channels", [2, 15, 16, 37])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_cpu_routes_for_a_filter_a_channel(channels, dtype, monkeypatch):
-    monkeypatch.setattr(steps_cpu, "SUMMED_ROWS", 4)
-    monkeypatch.setattr(steps_cpu, "TILE", 2)
-    index, (value, *_) = problem((3,), 4)
-    exact = [value, *(leaf(torch.randn(rows, channels), torch.float64) for rows in (NODES, 5))]
-    value, x, coef = ours = [leaf(tensor, dtype) for tensor in exact]
-    y = chebyshev_series(operator_of(index, value), x, coef)
-    assert_same_with_gradients(y, ours, dense_series(index, *exact), exact)
-
-
-@each_kind
-def test_cpu_routes_for_large_graphs(shape, monkeypatch):
-    monkeypatch.setattr(steps_cpu, "MAX_BLOCK_BYTES", 100)
-    monkeypatch.setattr(dense, "MAX_BLOCK_BYTES", 100)
-    monkeypatch.setattr(dense, "MIN_CONVOLUTION_WORK", 0)
-    monkeypatch.setattr(dense, "MIN_ROWS_PER_THREAD", 4)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
-    index, exact = problem(shape, 4, (2,))
-    value, x, coef = ours = [leaf(tensor, torch.float32) for tensor in exact]
-    y = chebyshev_series(operator_of(index, value), x, coef)
-    assert_same_with_gradients(y, ours, dense_series(index, *exact), exact)
-    assert torch.equal(x, exact[1].float())
 
 
 def test_more_entries_than_a_dense_matrix_has(device):
@@ -130,10 +104,11 @@ def test_opcheck(shape):
 
 
 @pytest.mark.parametrize("shape", [(1,), (3,), (3, 3)])
+@force_path("reference")
 def test_K_products_forward_and_K_backward(shape, monkeypatch):
     products = []
-    bag = torch.embedding_bag
-    monkeypatch.setattr(torch, "embedding_bag", lambda *args: products.append(1) or bag(*args))
+    product = PlainSteps.product
+    monkeypatch.setattr(PlainSteps, "product", lambda *args: products.append(1) or product(*args))
     index, (value, x, coef) = problem(shape, 7)
     y = chebyshev_series(operator_of(index, value.detach()), x.float(), coef)
     assert len(products) == 7

@@ -1,103 +1,82 @@
-"""Triton kernels for block-sparse products; ``BlockRows`` explains rows, windows, kinds and groups.
+"""Triton kernels for block-sparse products.
 
-A row's *terms* are the channels of all its slots in one list, so that few channels still fill a ``tl.dot``.
-A tile's first axis is ``LANES`` independent rows. The batch is the width of ``step_kernels``, and loops
-follow that module too.
+A group's *terms* are what its edges add to each of its sums, in one list, so that few channels or samples
+still fill a ``tl.dot``. A tile's first axis is ``LANES`` independent groups. The grid is tiles × pieces.
 """
 
 import triton
 import triton.language as tl
 
-_SIZES = ["num_live", "step", "window", "num_kinds", "in_channels", "out_channels", "vectors"]
+_SIZES = ["num_groups", "in_channels", "out_channels"]
 
 
 @triton.jit
-def _find_terms(source, kinds, row, row_group, is_row, term, step, window, num_kinds, in_channels):
-    """Each term's kind, its channel, its line of the features, and whether it is more than padding."""
-    slot, channel = (term // in_channels).to(tl.int64), (term % in_channels).to(tl.int64)
-    in_window = is_row & (slot < window)
-    kind = tl.load(kinds + (row_group * window + slot), in_window, 0)
-    node = tl.load(source + (row * step + slot), in_window, 0)
-    return kind, channel, node * in_channels + channel, in_window & (kind < num_kinds)
+def _find_tile(rowptr, num_groups, height, width, depth, LANES, ROWS, COLUMNS):
+    """This program's groups, rows and columns, and for each group the range of terms in its piece."""
+    program = tl.program_id(0).to(tl.int64)
+    down, across = (height + (ROWS - 1)) // ROWS, (width + (COLUMNS - 1)) // COLUMNS
+    group = program // across // down * LANES + tl.arange(0, LANES)[:, None, None]
+    row = program // across % down * ROWS + tl.arange(0, ROWS)[None, :, None]
+    column = program % across * COLUMNS + tl.arange(0, COLUMNS)[None, None, :]
+    start = tl.load(rowptr + group, group < num_groups, 0).to(tl.int64) * depth
+    length = tl.load(rowptr + (group + 1), group < num_groups, 0).to(tl.int64) * depth - start
+    piece, pieces = tl.program_id(1).to(tl.int64), tl.num_programs(1)
+    return group, row, column, start + length * piece // pieces, start + length * (piece + 1) // pieces
 
 
-@triton.jit(do_not_specialize=[*_SIZES, "num_targets", "kind_stride", "out_stride", "in_stride"])
-def multiply_rows(
-    y, x, weight, kind_stride, out_stride, in_stride, num_targets,
-    source, kinds, group, target, live, num_live, step, window, num_kinds, in_channels, out_channels, vectors,
-    VECTOR: tl.constexpr, LANES: tl.constexpr, CHANNELS: tl.constexpr, TERMS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+@triton.jit
+def _store_tile(out, sums, group, row, column, num_groups, height, width):
+    place = ((tl.program_id(1).to(tl.int64) * num_groups + group) * height + row) * width + column
+    tl.store(out + place, sums, (group < num_groups) & (row < height) & (column < width))
+
+
+@triton.jit(do_not_specialize=[*_SIZES, "vectors", "kind_stride", "out_stride", "in_stride"])
+def multiply_groups(
+    y, rowptr, sources, kinds, num_groups, x, weight, kind_stride, out_stride, in_stride,
+    in_channels, out_channels, vectors,
+    VECTOR: tl.constexpr, LANES: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, TERMS: tl.constexpr,
 ):  # fmt: skip
-    """The grid is (rows × column tiles) × channel tiles. If a target has several rows, y must be zeros."""
+    """y[piece, target] = Σ weight[kind] @ x[source], where the batch is ``vectors · VECTOR``."""
     batch = vectors.to(tl.int64) * VECTOR
-    program, tiles = tl.program_id(0).to(tl.int64), (batch + (COLUMNS - 1)) // COLUMNS
-    place = program // tiles * LANES + tl.arange(0, LANES)[:, None, None]
-    out = tl.program_id(1).to(tl.int64) * CHANNELS + tl.arange(0, CHANNELS)[None, :, None]
-    column = program % tiles * COLUMNS + tl.arange(0, COLUMNS)[None, None, :]
-    is_row, is_out, in_batch = place < num_live, out < out_channels, column < batch
-    row = tl.load(live + place, is_row, 0)
-    row_group = tl.load(group + row)
-    sums = tl.full((LANES, CHANNELS, COLUMNS), 0, x.dtype.element_ty)
-    first = tl.full((), 0, tl.int32)
-    while first < window.to(tl.int64) * in_channels:
-        term = first + tl.arange(0, TERMS)[None, None, :]
-        kind, channel, line, used = _find_terms(
-            source, kinds, row, row_group, is_row, term, step, window, num_kinds, in_channels
-        )
-        blocks = tl.load(
-            weight + (kind * kind_stride + channel * in_stride + out * out_stride), used & is_out, 0.0
-        )
+    target, out, sample, start, end = _find_tile(
+        rowptr, num_groups, out_channels, batch, in_channels, LANES, ROWS, COLUMNS
+    )
+    sums = tl.full((LANES, ROWS, COLUMNS), 0, x.dtype.element_ty)
+    done, longest = tl.full((), 0, tl.int64), tl.max(end - start)
+    while done < longest:
+        term = start + done + tl.arange(0, TERMS)[None, None, :]
+        edge, used = term // in_channels, term < end
+        channel = term - edge * in_channels
+        place = tl.load(kinds + edge, used, 0).to(tl.int64) * kind_stride + channel * in_stride
+        blocks = tl.load(weight + (place + out * out_stride), used & (out < out_channels), 0.0)
+        line = tl.load(sources + edge, used, 0).to(tl.int64) * in_channels + channel
         line, used = tl.permute(line, (0, 2, 1)), tl.permute(used, (0, 2, 1))
-        features = tl.load(x + (line * batch + column), used & in_batch, 0.0)
+        features = tl.load(x + (line * batch + sample), used & (sample < batch), 0.0)
         sums = tl.dot(blocks, features, sums, input_precision="ieee", out_dtype=sums.dtype)
-        first += TERMS
-    y += (tl.load(target + row) * out_channels + out) * batch + column
-    if num_live == num_targets:
-        tl.store(y, sums, is_row & is_out & in_batch)
-    else:
-        tl.atomic_add(y, sums, is_row & is_out & in_batch, "relaxed")
+        done += TERMS
+    _store_tile(y, sums, target, out, sample, num_groups, out_channels, batch)
 
 
-@triton.jit(do_not_specialize=[*_SIZES, "run"])
-def add_block_gradients(
-    grad_weight, x, grad_y, run,
-    source, kinds, group, target, live, num_live, step, window, num_kinds, in_channels, out_channels, vectors,
-    VECTOR: tl.constexpr, LANES: tl.constexpr, CHANNELS: tl.constexpr, TERMS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+@triton.jit(do_not_specialize=[*_SIZES, "batch"])
+def sum_outer_products(
+    grad_weight, rowptr, targets, sources, num_groups, x, grad, in_channels, out_channels, batch,
+    LANES: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, TERMS: tl.constexpr,
 ):  # fmt: skip
-    """The gradient of the weight of ``multiply_rows``, added to ``[kinds, in, out]``.
-
-    The grid is runs × term tiles × channel tiles. A lane takes ``run`` rows in turn, and keeps its sums until
-    the group changes: all rows of a level may share their blocks, and would queue for the same addresses.
-    """
-    batch = vectors.to(tl.int64) * VECTOR
-    start = (tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)[:, None, None]) * run
-    term = (tl.program_id(1).to(tl.int64) * TERMS).to(tl.int32) + tl.arange(0, TERMS)[None, :, None]
-    out = tl.program_id(2).to(tl.int64) * CHANNELS + tl.arange(0, CHANNELS)[None, None, :]
-    end, is_out = tl.minimum(start + run, num_live), out < out_channels
-    sums = tl.full((LANES, TERMS, CHANNELS), 0, x.dtype.element_ty)
-    row = tl.load(live + start, start < end, 0)
-    row_group = tl.load(group + row)
-    done = tl.full((), 0, tl.int64)
-    while done < run:
-        is_row = start + done < end
-        kind, channel, line, used = _find_terms(
-            source, kinds, row, row_group, is_row, term, step, window, num_kinds, in_channels
-        )
-        out_line = tl.load(target + row) * out_channels + out
-        tile = tl.full((), 0, tl.int64)
-        while tile * COLUMNS < batch:
-            column = tile * COLUMNS + tl.arange(0, COLUMNS)
-            across, down = column[None, None, :], column[None, :, None]
-            features = tl.load(x + (line * batch + across), used & (across < batch), 0.0)
-            grads = tl.load(grad_y + (out_line * batch + down), is_row & is_out & (down < batch), 0.0)
-            sums = tl.dot(features, grads, sums, input_precision="ieee", out_dtype=sums.dtype)
-            tile += 1
-        done += 1
-        has_next = start + done < end
-        row = tl.load(live + (start + done), has_next, 0)
-        next_group = tl.load(group + row, has_next, -1)
-        changes, row_group = next_group != row_group, next_group
-        into = grad_weight + ((kind * in_channels + channel) * out_channels + out)
-        tl.atomic_add(into, sums, changes & used & is_out, "relaxed")
-        sums = tl.where(changes, 0.0, sums)
+    """grad_weight[piece, kind] = Σ grad[target] @ x[source]ᵀ."""
+    kind, out, channel, start, end = _find_tile(
+        rowptr, num_groups, out_channels, in_channels, batch, LANES, ROWS, COLUMNS
+    )
+    sums = tl.full((LANES, ROWS, COLUMNS), 0, x.dtype.element_ty)
+    done, longest = tl.full((), 0, tl.int64), tl.max(end - start)
+    while done < longest:
+        term = start + done + tl.arange(0, TERMS)[None, None, :]
+        edge, used = term // batch, term < end
+        sample = term - edge * batch
+        line = tl.load(targets + edge, used, 0).to(tl.int64) * out_channels + out
+        grads = tl.load(grad + (line * batch + sample), used & (out < out_channels), 0.0)
+        first = tl.load(sources + edge, used, 0).to(tl.int64) * in_channels * batch + sample
+        first, used = tl.permute(first, (0, 2, 1)), tl.permute(used, (0, 2, 1))
+        features = tl.load(x + (first + channel * batch), used & (channel < in_channels), 0.0)
+        sums = tl.dot(grads, features, sums, input_precision="ieee", out_dtype=sums.dtype)
+        done += TERMS
+    _store_tile(grad_weight, sums, kind, out, channel, num_groups, out_channels, in_channels)

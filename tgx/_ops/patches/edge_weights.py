@@ -7,37 +7,28 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tgx._ops.patches.reference import inverse_width
+
 
 class Kernels(NamedTuple):
-    """w[e, k] = exp(-½ Σ_d ((u[e, d] - mu[k, d]) scale[k, d])²); or, with no ``mu``, u[e, k] itself.
+    """w[e, k] = exp(-½ Σ_d ((u[e, d] - mu[k, d]) / sigma[k, d])²); or, with no ``mu``, u[e, k] itself.
 
     Where ``period[d]`` is not 0, the difference is first wrapped to within half a period of 0.
     """
 
     u: Tensor
     mu: Tensor | None = None
-    scale: Tensor | None = None
+    sigma: Tensor | None = None
     period: Sequence[float] = ()
+
+    @property
+    def scale(self) -> Tensor | None:
+        return None if self.sigma is None else inverse_width(self.sigma)
 
     @property
     def size(self) -> int:
         """The number of kernels."""
         return self.u.size(1) if self.mu is None else self.mu.size(0)
-
-    def offsets(self, u: Tensor) -> list[Tensor]:
-        """(u - mu) scale, as ``[kernels, edges]`` for each coordinate of ``u``, ``[coordinates, edges]``.
-
-        The difference comes first: the expanded square would be a matrix product, but cancels far from 0.
-        """
-        assert self.mu is not None
-        assert self.scale is not None
-        offsets = []
-        for d, period in enumerate(self.period):
-            offset = u[d] - self.mu[:, d, None]
-            if period:
-                offset.sub_(offset.detach().div(period).round_(), alpha=period)
-            offsets.append(offset.mul_(self.scale[:, d, None]))
-        return offsets
 
 
 class Gradients(NamedTuple):
@@ -51,28 +42,32 @@ class Gradients(NamedTuple):
 class EdgeWeights:
     """The weights of some edges as ``value``, ``[kernels, edges]``, so that passes run along the edges."""
 
-    def __init__(self, kernels: Kernels, edges: Tensor, mask: Tensor | None = None) -> None:
-        self._kernels, self._edges, self._mask = kernels, edges, mask
+    def __init__(self, kernels: Kernels, edges: Tensor) -> None:
+        self._scale, self._edges = kernels.scale, edges
         u = kernels.u.T.gather(1, edges.long().expand(kernels.u.size(1), -1))
-        if kernels.mu is None:
+        if kernels.mu is None or self._scale is None:
             self.value = u
         else:
-            first, *others = self._offsets = kernels.offsets(u)
+            self._offsets = []
+            for d, period in enumerate(kernels.period):
+                offset = u[d] - kernels.mu[:, d, None]
+                if period:
+                    offset.sub_(offset.div(period).round_(), alpha=period)
+                self._offsets.append(offset.mul_(self._scale[:, d, None]))
+            first, *others = self._offsets
             square = first.square()
             for offset in others:
                 square.addcmul_(offset, offset)
             # Weights too small to matter become 0, because their products would be slow subnormal numbers.
             floor = math.log(torch.finfo(u.dtype).tiny) * 2 / 3
             self.value = torch.threshold_(square.mul_(-0.5).clamp_(min=floor - 1).exp_(), math.exp(floor), 0)
-        if mask is not None:
-            self.value.mul_(mask)
 
     def backward(self, grad: Tensor, into: Gradients) -> None:
         """Pass on ``grad``, the gradient of ``value``, which is overwritten."""
-        scale = self._kernels.scale
+        scale = self._scale
         if scale is None:
             if into.u is not None:
-                into.u.index_add_(0, self._edges, (grad if self._mask is None else grad.mul_(self._mask)).T)
+                into.u.index_add_(0, self._edges, grad.T)
             return
         assert into.mu is not None
         assert into.scale is not None

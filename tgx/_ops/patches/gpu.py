@@ -39,7 +39,7 @@ def triton_blocks(graph: Neighbours, kernels: Kernels, width: int) -> Iterable[P
     if torch.are_deterministic_algorithms_enabled():
         warn("to be deterministic, tgx runs its slower reference kernels for patches", stacklevel=1)
         return [SparsePatches(graph, kernels)]
-    rowptr, (u, mu, scale, period) = graph.rowptr, kernels
+    rowptr, (u, mu, _, period), scale = graph.rowptr, kernels, kernels.scale
     marks = torch.arange(0, graph.col.size(0), PIECE_LENGTH, dtype=rowptr.dtype, device=u.device)
     mark_rows = torch.searchsorted(rowptr[1:], marks, right=True)
     gaussians = periods = None

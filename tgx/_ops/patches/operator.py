@@ -1,6 +1,7 @@
-"""The patch convolution as differentiable ``torch.library`` ops over plain tensors."""
+"""The patch operator under autograd: directly in eager mode, and as ``torch.library`` ops for compilers."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 from warnings import warn
 
@@ -8,164 +9,215 @@ import torch
 from torch import Tensor
 
 from tgx._internals import size_in_example
-from tgx._ops.csr import Csr, index_dtype, sort_rows
-from tgx._ops.dispatch import needs_plain_torch
-from tgx._ops.patches import reference
-from tgx._ops.patches.edge_weights import Gradients, Kernels
-from tgx._ops.patches.routes import ROUTES
+from tgx._ops.csr import Csr, group_edges, index_dtype
+from tgx._ops.dispatch import is_compiled, is_eager, needs_graph, needs_plain_torch, no_autocast, regrad
+from tgx._ops.patches import compiled, reference, routes
+from tgx._ops.patches.edge_weights import Kernels
 from tgx._ops.patches.row_blocks import Neighbours
 from tgx._ops.sparse.features import matmul, to_dense
 
-EDGE_COST = 8  # of a multiplication along an edge, against one in a dense product
+EDGE_COST = 4  # of a multiplication along an edge, against one in a dense product
+PACKING_ROWS = 24  # that could be mixed in the time that the engine takes to lay g out
+MOST_FUSED_WEIGHTS, MOST_MIXED = 1 << 17, 1 << 21
+MIXING_FIRST_COST = 1 << 20  # multiplications in the time of that route's further operations
 
 
 def patch_conv(
     x: Tensor, g: Tensor, kernels: Kernels, source: Tensor, target: Tensor, num_targets: int,
-    mean: bool = False, root: Tensor | None = None,
+    mean: bool = False, root: Tensor | None = None, bias: Tensor | None = None,
 ) -> Tensor:  # fmt: skip
-    """y_i = Σ_k Σ_{e: target(e) = i} w[e, k] x[source(e)] g[:, k] + x_i root, in float32 or float64.
+    """y_i = Σ_k Σ_{e: target(e) = i} w[e, k] x[source(e)] g_k + x_i rootᵀ + bias, in float32 or float64.
 
-    ``x`` is ``[sources, in]``, dense or sparse; ``g`` is ``[in, kernels, out]``; ``root`` is ``[in, out]``.
-    ``mean`` divides the sum by the node's degree. With ``mu`` and ``scale`` of shape
-    ``[in, out, kernels, coordinates]``, each entry of g has its own Gaussian.
+    ``x`` is ``[sources, in]``, dense or sparse; ``g`` is ``[in, kernels · out]``; ``root`` is ``[out, in]``.
+    ``mean`` divides the sum by the node's degree. With ``mu`` and ``sigma`` of shape
+    ``[in, out, kernels, coordinates]``, each entry of g, then ``[in, out · kernels]``, has its own Gaussian.
     """
-    u, mu, scale, period = kernels
-    sources, (width, count, out) = x.size(0), g.shape
-    row, col, num_rows, features, mix, own = target, source, num_targets, x, None, None
-    with torch.autocast(x.device.type, enabled=False):
-        if mu is not None and scale is not None and mu.dim() == 4:
-            route, features, mix = "separate", to_dense(x), g.mT
-            mu, scale = mu.flatten(0, 2), scale.flatten(0, 2)
+    u, mu, sigma, period = kernels
+    sources = x.size(0)
+    inputs: tuple[Tensor | None, ...]
+    eager = is_eager(u, x, mu, sigma, g, root, bias, source, target)
+    fuses = eager and is_compiled(x) and sources > 0 and not needs_plain_torch()
+    group = group_edges if eager else _group
+    with no_autocast(x):
+        if mu is not None and sigma is not None and mu.dim() == 4:
+            route, graph, fuses = "separate", group(target, source, num_targets, sources), False
+            inputs = to_dense(x), g.view(mu.shape[:3]), u, mu.flatten(0, 2), sigma.flatten(0, 2)
         elif x.layout == torch.strided and not _mixing_first_is_cheaper(
-            sources, num_targets, u.size(0), width, out
+            x, num_targets, u.size(0), g, kernels.size
         ):
-            route, mix = "gather", g.transpose(0, 1).flatten(0, 1)
+            route, graph, inputs = "gather", group(target, source, num_targets, sources), (x, g, u, mu, sigma)
+            if fuses:
+                return _Fused.apply(*inputs, root, bias, Neighbours(*graph), period, mean, num_targets)
         else:
-            route, row, col, num_rows = "spread", source, target, sources
-            joined = g if root is None else torch.cat([g, root.unsqueeze(1)], dim=1)  # one pass over a wide x
-            mixed = matmul(x, joined.flatten(1)).view(sources, joined.size(1), out)
-            features, own = mixed[:, :count], None if root is None else mixed[:, count]
-        if root is not None and own is None:
-            own = matmul(x, root)
-    graph = _group(row, col, num_rows, sources + num_targets)
-    if needs_plain_torch():
-        y = _formula((features, mix, u, mu, scale), Neighbours(*graph), period, route, num_targets)
+            route, graph = "spread", group(source, target, sources, num_targets)
+            inputs = matmul(x, g).view(sources, kernels.size, g.size(1) // kernels.size), None, u, mu, sigma
+        own: Tensor | None
+        if root is not None and x.layout == torch.strided:
+            own, bias = torch.nn.functional.linear(x, root, bias), None
+        else:
+            own = None if root is None else matmul(x, root.T)
+    if fuses:
+        y, mean = _Fused.apply(*inputs, None, None, Neighbours(*graph), period, mean, num_targets), False
+    elif needs_plain_torch():
+        y = _formula(Neighbours(*graph), period, route, num_targets, *inputs)
+    elif eager:
+        y = _Route.apply(*inputs, *graph, period, route, num_targets)
     else:
-        y = _convolve(features, mix, u, mu, scale, *graph, list(period), route, num_targets)
-    if mean:
-        degree = target.new_zeros(num_targets).scatter_add_(0, target, torch.ones_like(target))
-        y = y / degree.clamp(min=1).unsqueeze(1)
-    return y if own is None else y + own
+        y = _convolve(*inputs, *graph, list(period), route, num_targets)
+    return _finish(y, target if mean else None, own, bias)
 
 
-def _mixing_first_is_cheaper(sources: int, targets: int, edges: int, width: int, out: int) -> bool:
+def _finish(y: Tensor, target: Tensor | None, *terms: Tensor | None) -> Tensor:
+    """Take the mean over the edges into each ``target``, and add the ``terms``."""
+    if target is not None:
+        degree = target.new_zeros(y.size(0)).scatter_add_(0, target, torch.ones_like(target))
+        y = y / degree.clamp_(min=1).unsqueeze(1)
+    return sum((term for term in terms if term is not None), y)
+
+
+def _mixing_first_is_cheaper(x: Tensor, targets: int, edges: int, g: Tensor, count: int) -> bool:
     """By a margin, because the mixed features are held for all sources at once."""
     # Both routes are right, so an exported program keeps its example's choice and refuses no other graph.
-    sources, targets, edges = map(size_in_example, (sources, targets, edges))
-    mixing = (sources * width + EDGE_COST * edges) * out
-    return sources < edges and 5 * mixing < 4 * (targets * out + EDGE_COST * edges) * width
+    sources, targets, edges = size_in_example(x.size(0)), size_in_example(targets), size_in_example(edges)
+    width, out = g.size(0), g.size(1) // count
+    if g.numel() > MOST_FUSED_WEIGHTS and sources * g.size(1) <= MOST_MIXED and 2 * out < 3 * width:
+        return True  # torch's own products are then the quicker
+    mixing = (sources * width + EDGE_COST * edges) * out + MIXING_FIRST_COST // count
+    return 5 * mixing < 4 * ((targets + PACKING_ROWS) * out + EDGE_COST * edges) * width
+
+
+class _Fused(torch.autograd.Function):
+    """One call of the engine. It takes the mean, and on the route ``gather`` adds the root and the bias."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        x, g, u, mu, sigma, root, bias, ctx.graph, ctx.period, ctx.mean, num_targets = inputs
+        ctx.save_for_backward(*inputs[:7])
+        return compiled.convolve(
+            ctx.graph, Kernels(u, mu, sigma, ctx.period), x, g, num_targets, ctx.mean, root, bias
+        )
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, g, u, mu, sigma, root, _ = saved = ctx.saved_tensors
+        graph, needs, kernels = ctx.graph, ctx.needs_input_grad[:7], Kernels(u, mu, sigma, ctx.period)
+        if not needs_graph(grad):
+            return *compiled.convolve_backward(graph, kernels, x, g, grad, needs, ctx.mean, root), *[None] * 4
+        route, target = ("spread", graph.col) if g is None else ("gather", Csr(*graph).rows())
+
+        def formula(*inputs: Any) -> Tensor:
+            y = _formula(graph, ctx.period, route, len(grad), *inputs[:5])
+            own = None if root is None else inputs[0] @ inputs[5].T
+            return _finish(y, target.long() if ctx.mean else None, own, inputs[6])
+
+        return *_differentiate_formula(formula, saved, needs, grad), *[None] * 4
+
+
+class _Route(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        _save_inputs(ctx, inputs, None)
+        return _forward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _differentiate(ctx, grad, _backward)
 
 
 @torch.library.custom_op("tgx::group_edges", mutates_args=())
-def _group(row: Tensor, col: Tensor, num_rows: int, num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
-    dtype = index_dtype(row.size(0) + num_nodes)
-    rowptr, order = sort_rows(row, num_rows, dtype)
-    return rowptr, col.to(dtype).index_select(0, order), order
+def _group(row: Tensor, col: Tensor, num_rows: int, num_columns: int) -> tuple[Tensor, Tensor, Tensor]:
+    return group_edges(row, col, num_rows, num_columns)
 
 
 @_group.register_fake
-def _(row: Tensor, col: Tensor, num_rows: int, num_nodes: int) -> tuple[Tensor, ...]:
-    dtype = index_dtype(row.size(0) + num_nodes)
-    return tuple(row.new_empty(size, dtype=dtype) for size in (num_rows + 1, row.size(0), row.size(0)))
+def _(row: Tensor, col: Tensor, num_rows: int, num_columns: int) -> tuple[Tensor, ...]:
+    offsets, edges = index_dtype(row.size(0)), row.size(0)
+    return (
+        row.new_empty(num_rows + 1, dtype=offsets),
+        row.new_empty(edges, dtype=torch.int32),
+        row.new_empty(edges, dtype=offsets),
+    )
 
 
-def _contiguous(*tensors: Tensor | None) -> list[Any]:
-    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
+def _new_output(x: Tensor, g: Tensor | None, u: Tensor, mu: Tensor | None, *others: Any) -> Tensor:
+    out = x.size(2) if g is None else g.size(1) if g.dim() == 3 else g.size(1) // Kernels(u, mu).size
+    return x.new_zeros(others[-1], out)
 
 
-def _new_output(x: Tensor, g: Tensor | None, *others: Any) -> Tensor:
-    return x.new_zeros(others[-1], x.size(2) if g is None else g.size(1))
-
-
-def _new_gradients(inputs: Sequence[Any], needs: Sequence[bool]) -> list[Tensor]:
-    """Zeros for each input that needs a gradient, and an empty tensor for the others."""
-    return [inputs[0].new_zeros(inputs[i].shape if needed else 0) for i, needed in enumerate(needs)]
-
-
-@torch.library.custom_op("tgx::patch_conv", mutates_args=())
-def _convolve(
-    x: Tensor, g: Tensor | None, u: Tensor, mu: Tensor | None, scale: Tensor | None,
+def _forward(
+    x: Tensor, g: Tensor | None, u: Tensor, mu: Tensor | None, sigma: Tensor | None,
     rowptr: Tensor, col: Tensor, order: Tensor, period: Sequence[float], route: str, num_targets: int,
 ) -> Tensor:  # fmt: skip
-    y = _new_output(x, g, num_targets)
-    if col.numel() and x.numel() and y.numel():
-        features, mix, *kernels = _contiguous(x, g, u, mu, scale)
-        with torch.autocast(x.device.type, enabled=False):
-            ROUTES[route][0](
-                Neighbours(rowptr, col, order), Kernels._make([*kernels, period]), features, mix, y
-            )
-    return y
+    if not (col.numel() and x.numel()):
+        return _new_output(x, g, u, mu, num_targets)
+    with no_autocast(x):
+        return routes.forward(
+            route, Neighbours(rowptr, col, order), Kernels(u, mu, sigma, period), x, g, num_targets
+        )
 
 
-@torch.library.custom_op("tgx::patch_conv_backward", mutates_args=())
 def _backward(
-    grad: Tensor, x: Tensor, g: Tensor | None, u: Tensor, mu: Tensor | None, scale: Tensor | None,
+    grad: Tensor, x: Tensor, g: Tensor | None, u: Tensor, mu: Tensor | None, sigma: Tensor | None,
     rowptr: Tensor, col: Tensor, order: Tensor, period: Sequence[float], route: str, needs: Sequence[bool],
 ) -> list[Tensor]:  # fmt: skip
-    grads = _new_gradients((x, g, u, mu, scale), needs)
-    if col.numel() and x.numel() and grad.numel():
-        features, mix, pulled, *kernels = _contiguous(x, g, grad, u, mu, scale)
-        grad_x, grad_g, *into = (
-            tensor if needed else None for tensor, needed in zip(grads, needs, strict=True)
+    """An empty tensor stands for each gradient that is not needed."""
+    if not (col.numel() and x.numel()):
+        return _zero_gradients(grad, x, g, u, mu, sigma, needs)
+    with no_autocast(x):
+        grads = routes.backward(
+            route, Neighbours(rowptr, col, order), Kernels(u, mu, sigma, period), x, g, grad, needs
         )
-        with torch.autocast(x.device.type, enabled=False):
-            ROUTES[route][1](
-                Neighbours(rowptr, col, order), Kernels._make([*kernels, period]), features, mix, pulled,
-                grad_x, grad_g, Gradients(*into) if any(needs[2:]) else None,
-            )  # fmt: skip
-    return grads
+    return [
+        each if needed and each is not None else x.new_empty(0)
+        for each, needed in zip(grads, needs, strict=True)
+    ]
 
 
+def _zero_gradients(grad: Tensor, *inputs: Any) -> list[Tensor]:
+    return [grad.new_zeros(inputs[i].shape if needed else 0) for i, needed in enumerate(inputs[-1])]
+
+
+_convolve = torch.library.custom_op("tgx::patch_conv", _forward, mutates_args=())
+_convolve_backward = torch.library.custom_op("tgx::patch_conv_backward", _backward, mutates_args=())
 _convolve.register_fake(_new_output)
-_backward.register_fake(lambda grad, *inputs: _new_gradients(inputs, inputs[-1]))
+_convolve_backward.register_fake(_zero_gradients)
 
 
-def _save_inputs(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+def _save_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     *tensors, ctx.period, ctx.route, _ = inputs
     ctx.save_for_backward(*tensors)
 
 
-def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    saved, needs = ctx.saved_tensors, ctx.needs_input_grad[:5]
-    if torch.is_grad_enabled():
-        warn(
-            "tgx's patch kernels give first derivatives only: create_graph=True runs a slower formula",
-            stacklevel=1,
-        )
-        # Aliases, so that the derivatives are partial even if x was itself computed from u.
-        inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in saved[:5]]
-        y = _formula(inputs, Neighbours(*saved[5:]), ctx.period, ctx.route, len(grad))
-        wanted: list[Any] = [tensor for tensor, needed in zip(inputs, needs, strict=True) if needed]
-        found = iter(torch.autograd.grad(y, wanted, grad, create_graph=True))
-        return *(next(found) if needed else None for needed in needs), *[None] * 6
-    gaussians = saved[3] is not None and any(needs[2:])  # the kernels find these two gradients together
-    grads = _backward(grad, *saved, ctx.period, ctx.route, [*needs[:3], gaussians, gaussians])
+def _differentiate(ctx: Any, grad: Tensor, backward: Any = _convolve_backward) -> tuple[Tensor | None, ...]:
+    saved, needs = ctx.saved_tensors, list(ctx.needs_input_grad[:5])
+    if needs_graph(grad) if backward is _backward else torch.is_grad_enabled():
+        formula = partial(_formula, Neighbours(*saved[5:]), ctx.period, ctx.route, len(grad))
+        return *_differentiate_formula(formula, saved[:5], needs, grad), *[None] * 6
+    grads = backward(grad, *saved, ctx.period, ctx.route, needs)
     return *(tensor if needed else None for tensor, needed in zip(grads, needs, strict=True)), *[None] * 6
 
 
+def _differentiate_formula(
+    formula: Any, inputs: Sequence[Any], needs: Sequence[bool], grad: Tensor
+) -> list[Tensor | None]:
+    warn(
+        "tgx's patch kernels give first derivatives only: create_graph=True runs a slower formula",
+        stacklevel=1,
+    )
+    return regrad(formula, inputs, needs, grad)
+
+
 def _formula(
-    inputs: Sequence[Any], graph: Neighbours, period: Sequence[float], route: str, num_targets: int
+    graph: Neighbours, period: Sequence[float], route: str, num_targets: int, *inputs: Any
 ) -> Tensor:
-    """The convolution in ops that autograd can differentiate any number of times."""
-    x, g, u, mu, scale = inputs
+    x, g, u, mu, sigma = inputs
     row, col, w = Csr(*graph).rows(), graph.col, u[graph.order]
-    w = w if mu is None else reference.gaussian_weights(w, mu, scale, period)
-    with torch.autocast(x.device.type, enabled=False):
+    w = w if mu is None else reference.gaussian_weights(w, mu, sigma, period)
+    with no_autocast(x):
         if route == "spread":
             return reference.sum_messages(x, w, row, col, num_targets)
         if route == "gather":
-            mixed = torch.einsum("jc,kco->jko", x, g.unflatten(0, (w.size(1), -1)))
-            return reference.sum_messages(mixed, w, col, row, num_targets)
+            return reference.sum_messages((x @ g).unflatten(1, (w.size(1), -1)), w, col, row, num_targets)
         maps = (w.reshape(-1, *g.shape) * g).sum(3)
         return x.new_zeros(num_targets, g.size(1)).index_add(0, row, torch.einsum("ei,eio->eo", x[col], maps))
 

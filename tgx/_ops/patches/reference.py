@@ -5,14 +5,20 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+VARIANCE_FLOOR = 1e-15  # PyG's
 
-def gaussian_weights(u: Tensor, mu: Tensor, scale: Tensor, period: Sequence[float]) -> Tensor:
-    """w[e, k] = exp(-½ Σ_d ((u[e, d] - mu[k, d]) scale[k, d])²). A ``period`` of 0 does not wrap."""
+
+def inverse_width(sigma: Tensor) -> Tensor:
+    return (sigma.square() + VARIANCE_FLOOR).rsqrt()
+
+
+def gaussian_weights(u: Tensor, mu: Tensor, sigma: Tensor, period: Sequence[float]) -> Tensor:
+    """w[e, k] = exp(-½ Σ_d ((u[e, d] - mu[k, d]) / sigma[k, d])²). A ``period`` of 0 does not wrap."""
     offset = u.unsqueeze(1) - mu
     if any(period):
         length = u.new_tensor(period)
         offset = offset - (offset / length.where(length > 0, torch.inf)).round().detach() * length
-    return torch.exp(-0.5 * (offset * scale).square().sum(2))
+    return torch.exp(-0.5 * (offset * inverse_width(sigma)).square().sum(2))
 
 
 def sum_messages(mixed: Tensor, w: Tensor, source: Tensor, target: Tensor, num_targets: int) -> Tensor:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tgx._ops.csr import Csr, sort_rows
+from tgx._ops.csr import Csr, group_edges
 from tgx._ops.patches.edge_weights import EdgeWeights, Gradients, Kernels
 from tgx._ops.sparse.paths import make_steps
 
@@ -26,7 +26,7 @@ class Patches:
     Tensors are contiguous and share one dtype, float32 or float64. There is at least one edge and channel.
     """
 
-    rows: Tensor | slice = slice(None)
+    rows = slice(None)
 
     def __init__(self, graph: Neighbours, kernels: Kernels) -> None:
         self.graph, self.kernels = graph, kernels
@@ -56,8 +56,7 @@ class SparsePatches(Patches):
         weights, width = self._weights.value, patches.size(2)
         by_kernel = patches.transpose(0, 1).contiguous()
         if out is not None:
-            rowptr_t, order_t = sort_rows(col, out.size(0), col.dtype)
-            col_t = Csr(rowptr, col, weights[0]).rows().index_select(0, order_t)
+            rowptr_t, col_t, order_t = group_edges(col, Csr(*self.graph).rows(), len(out), len(patches))
             for w, patch in zip(weights, by_kernel, strict=True):
                 out += make_steps(Csr(rowptr_t, col_t, w.index_select(0, order_t)), width).product(patch)
         if into is not None and x is not None:

@@ -1,4 +1,4 @@
-"""The Chebyshev series as differentiable ``torch.library`` ops over plain tensors."""
+"""The Chebyshev series under autograd: directly in eager mode, and as ``torch.library`` ops for compilers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tgx._ops.chebyshev import Operator
+from tgx._ops.chebyshev import BOUNDED, Operator
 from tgx._ops.csr import Csr
-from tgx._ops.halo import PartitionedCsr
-from tgx._ops.series import recurrence
-from tgx._ops.series.partitioned import PartitionedSeries
+from tgx._ops.dispatch import cast, is_eager, needs_graph, no_autocast, regrad
+from tgx._ops.series import passes
 from tgx._ops.series.rounding import check_rounding, compute_dtype
 
 
@@ -18,26 +17,89 @@ def chebyshev_series(operator: Operator, x: Tensor, coef: Tensor) -> Tensor:
     """Σ T_k(S) x c_k, computed in float32 or better and returned in the dtype of x.
 
     ``x`` is ``[nodes, ..., channels]``. ``coef`` is ``[K + 1, 1]``, ``[K + 1, channels]`` or, to mix
-    channels, ``[K + 1, channels, out]``.
+    channels, ``[K + 1, channels, out]``. On a partitioned matrix all ranks make this call and its backward
+    pass in the same order, and the gradient of ``coef`` is a rank's share.
     """
-    blocks = x.unsqueeze(1) if x.dim() == 2 else x.flatten(1, -2)
-    if isinstance(operator.matrix, PartitionedCsr):
-        y = PartitionedSeries.apply(blocks, coef, operator)
-    else:
-        y = _series(blocks, coef, *operator.matrix, *operator.transpose, operator.bounded)
-    return y.view(*x.shape[:-1], y.size(-1))
+    value = operator.matrix.value
+    if is_eager(x, coef, value) or not isinstance(operator.matrix, Csr):  # no op can hold a process group
+        return _Series.apply(x, coef, value, operator)
+    return _as_op(operator, x, coef)
 
 
-def _dense(dtype: torch.dtype, *tensors: Tensor) -> list[Tensor]:
-    return [tensor.to(dtype).contiguous() for tensor in tensors]
+def chebyshev_conv(operator: Operator, x: Tensor, weights: Sequence[Tensor], bias: Tensor | None) -> Tensor:
+    """Σ T_k(S) x W_kᵀ + b, with each W_k ``[out, in]``. The weights are read where they lie."""
+    matrix, dtype = operator.matrix, x.dtype
+    if (
+        is_eager(x, matrix.value, bias, *weights)
+        and isinstance(matrix, Csr)
+        and not matrix.value.requires_grad
+        and all(each is None or each.dtype == dtype for each in (bias, *weights))
+        and x.numel()
+        and weights[0].numel()
+        and compute_dtype(x, weights) == dtype
+    ):
+        return _Convolution.apply(operator, x, bias, *weights)
+    return _stacked(chebyshev_series, operator, x, bias, *weights)
 
 
-def _no_autocast(x: Tensor) -> torch.autocast:
-    return torch.autocast(x.device.type, enabled=False)
+def _stacked(series: Any, operator: Operator, x: Tensor, bias: Tensor | None, *weights: Tensor) -> Tensor:
+    y = series(operator, x, torch.stack(weights).mT)
+    return y if bias is None else cast(y + bias, x.dtype)
 
 
-def _new_output(x: Tensor, coef: Tensor) -> Tensor:
-    return x.new_zeros(x.size(0), x.size(1), coef.size(2) if coef.dim() == 3 else x.size(2))
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, operator: Any, x: Tensor, bias: Tensor | None, *weights: Tensor) -> Tensor:
+        ctx.operator, matrix = operator, operator.matrix.cast(x.dtype)
+        ctx.save_for_backward(x, bias, *weights)
+        ctx.kernels = passes.kernels_for(matrix, x, weights[0])
+        with no_autocast(x):
+            y = ctx.kernels.convolve(matrix, x, weights, bias)
+        if not operator.is_bounded:
+            check_rounding(matrix, x, weights, y, bias)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        operator, needs = ctx.operator, ctx.needs_input_grad[1:]
+        x, _, *weights = saved = ctx.saved_tensors
+        if needs_graph(grad):
+            return None, *regrad(lambda *inputs: _stacked(_as_op, operator, *inputs), saved, needs, grad)
+        transpose = operator.transpose.cast(x.dtype)
+        matrix = operator.matrix.cast(x.dtype) if grad.size(-1) > x.size(-1) else transpose  # else unused
+        with no_autocast(x):
+            grad_x, grad_weights, grad_bias = ctx.kernels.convolve_backward(
+                matrix, transpose, grad, x, weights, *needs[:2]
+            )
+        return None, grad_x, grad_bias, *grad_weights
+
+
+class _Series(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, coef: Tensor, value: Tensor, operator: Operator) -> Tensor:
+        ctx.operator = operator
+        ctx.save_for_backward(x, coef, value)
+        return passes.forward(operator, x, coef)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, coef, value), operator, needs = ctx.saved_tensors, ctx.operator, ctx.needs_input_grad
+        if needs_graph(grad):
+            if not isinstance(operator.matrix, Csr):
+                raise RuntimeError("tgx cannot differentiate twice on a partitioned Laplacian")
+            arrays = *operator.matrix._replace(value=value), *operator.transpose
+            return *_gradients(grad, x, coef, arrays, *needs[:3]), None
+        grad_x, grad_coef = (
+            passes.backward(operator, grad, x, coef, needs[0]) if any(needs[:2]) else (None, None)
+        )
+        grad_value = (
+            passes.value_gradient(operator.matrix, operator.transpose, grad, x, coef) if needs[2] else None
+        )
+        return grad_x, grad_coef, grad_value, None
+
+
+def _as_op(operator: Operator, x: Tensor, coef: Tensor) -> Tensor:
+    return _series(x, coef, *operator.matrix, *operator.transpose, operator.bounded)
 
 
 @torch.library.custom_op("tgx::chebyshev_series", mutates_args=())
@@ -46,15 +108,7 @@ def _series(
     rowptr: Tensor, col: Tensor, value: Tensor, rowptr_t: Tensor, col_t: Tensor, value_t: Tensor,
     bounded: Tensor,
 ) -> Tensor:  # fmt: skip
-    if x.numel() == 0 or coef.numel() == 0:
-        return _new_output(x, coef)
-    features, coef, value = _dense(compute_dtype(x, coef), x, coef, value)
-    matrix = Csr(rowptr, col, value)
-    with _no_autocast(x):
-        y = recurrence.forward(matrix, features, coef)
-        if not bounded:
-            check_rounding(matrix, features, coef, y)
-    return y.to(x.dtype).detach()  # autograd would forbid in-place changes to a view
+    return passes.forward(Operator(Csr(rowptr, col, value), Csr(rowptr_t, col_t, value_t), bounded), x, coef)
 
 
 @torch.library.custom_op("tgx::chebyshev_series_backward", mutates_args=())
@@ -63,13 +117,8 @@ def _backward(
     rowptr: Tensor, col: Tensor, value: Tensor, rowptr_t: Tensor, col_t: Tensor, value_t: Tensor,
     needs_x: bool,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
-    if x.numel() == 0 or coef.numel() == 0:
-        return x.new_zeros(x.shape), coef.new_zeros(coef.shape)
-    grad, features, factors, value, value_t = _dense(compute_dtype(x, coef), grad, x, coef, value, value_t)
-    matrices = Csr(rowptr, col, value), Csr(rowptr_t, col_t, value_t)
-    with _no_autocast(x):
-        grad_x, grad_coef = recurrence.backward(*matrices, grad, features, factors, needs_x)
-    return grad_x.to(x.dtype), grad_coef.to(coef.dtype)
+    operator = Operator(Csr(rowptr, col, value), Csr(rowptr_t, col_t, value_t), BOUNDED)
+    return passes.backward(operator, grad, x, coef, needs_x)
 
 
 @torch.library.custom_op("tgx::chebyshev_series_value_gradient", mutates_args=())
@@ -77,17 +126,29 @@ def _value_gradient(
     grad: Tensor, x: Tensor, coef: Tensor,
     rowptr: Tensor, col: Tensor, value: Tensor, rowptr_t: Tensor, col_t: Tensor, value_t: Tensor,
 ) -> Tensor:  # fmt: skip
-    if x.numel() == 0 or coef.numel() == 0 or value.numel() == 0:
-        return torch.zeros_like(value)
-    grad, features, coef, entries, value_t = _dense(compute_dtype(x, coef), grad, x, coef, value, value_t)
-    matrices = Csr(rowptr, col, entries), Csr(rowptr_t, col_t, value_t)
-    with _no_autocast(x):
-        return recurrence.value_gradient(*matrices, grad, features, coef).to(value.dtype)
+    return passes.value_gradient(Csr(rowptr, col, value), Csr(rowptr_t, col_t, value_t), grad, x, coef)
 
 
-_series.register_fake(lambda x, coef, *_: _new_output(x, coef))
+_series.register_fake(lambda x, coef, *_: passes.new_output(x, coef))
 _backward.register_fake(lambda grad, x, coef, *_: (x.new_empty(x.shape), coef.new_empty(coef.shape)))
 _value_gradient.register_fake(lambda grad, x, coef, rowptr, col, value, *_: torch.empty_like(value))
+
+
+def _gradients(
+    grad: Tensor,
+    x: Tensor,
+    coef: Tensor,
+    arrays: Sequence[Tensor],
+    needs_x: bool,
+    needs_coef: bool,
+    needs_value: bool,
+) -> tuple[Tensor | None, ...]:
+    grad_x, grad_coef = _backward(grad, x, coef, *arrays, needs_x) if needs_x or needs_coef else (None, None)
+    return (
+        grad_x if needs_x else None,
+        grad_coef,
+        _value_gradient(grad, x, coef, *arrays) if needs_value else None,
+    )
 
 
 def _save_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -100,13 +161,9 @@ def _only_value(grad_value: Tensor | None) -> tuple[Tensor | None, ...]:
 
 
 def _differentiate_series(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    x, coef, *operator = ctx.saved_tensors
-    needs_x, needs_coef, _, _, needs_value = ctx.needs_input_grad[:5]
-    grad_x, grad_coef = (
-        _backward(grad, x, coef, *operator, needs_x) if needs_x or needs_coef else (None, None)
-    )
-    grad_value = _value_gradient(grad, x, coef, *operator) if needs_value else None
-    return grad_x if needs_x else None, grad_coef, *_only_value(grad_value)
+    (x, coef, *arrays), needs = ctx.saved_tensors, ctx.needs_input_grad
+    grad_x, grad_coef, grad_value = _gradients(grad, x, coef, arrays, needs[0], needs[1], needs[4])
+    return grad_x, grad_coef, *_only_value(grad_value)
 
 
 def _differentiate_backward(ctx: Any, like_x: Tensor, like_coef: Tensor) -> tuple[Tensor | None, ...]:

@@ -5,29 +5,41 @@ eigenvalues there, and so has any graph under too small a λ_max.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from tgx._ops.csr import Csr
+from tgx._ops.dispatch import is_compiled, is_eager, widened_dtype
 from tgx._ops.halo import Matrix, PartitionedCsr
+from tgx._ops.series.compiled import stays_small
 from tgx._ops.series.recurrence import terms
+
+Coefficients = Tensor | Sequence[Tensor]  # stacked, or a Linear's weight for each term
 
 MAX_FLOAT32_SLOPE = 320
 MAX_ERROR_TO_OUTPUT = 1e-3
 MAX_ERROR_TO_INPUT = 1e3
 
 
-def compute_dtype(x: Tensor, coef: Tensor) -> torch.dtype:
+def may_need_float64(terms: int) -> bool:
+    return (terms - 1) ** 2 > MAX_FLOAT32_SLOPE
+
+
+def compute_dtype(x: Tensor, coef: Coefficients) -> torch.dtype:
     """float32 or better, and float64 where float32 features would lose their fifth digit.
 
     T_k has slope k² at ±1, so it magnifies the rounding of S that much. Only series with heavy terms of high
     degree are affected: the coefficients of a smooth response fall off sooner.
     """
-    if x.dtype == torch.float32 and (len(coef) - 1) ** 2 > MAX_FLOAT32_SLOPE:
+    if x.dtype == torch.float32 and may_need_float64(len(coef)):
         sizes = _sizes(coef)
-        if _norm(sizes * torch.arange(len(coef), device=coef.device) ** 2) > MAX_FLOAT32_SLOPE * _norm(sizes):
+        if _norm(sizes * torch.arange(len(coef), device=sizes.device) ** 2) > MAX_FLOAT32_SLOPE * _norm(
+            sizes
+        ):
             return torch.float64
-    return torch.promote_types(x.dtype, torch.float32)
+    return widened_dtype(x)
 
 
 def probe(size: int, like: Tensor) -> Tensor:
@@ -36,16 +48,27 @@ def probe(size: int, like: Tensor) -> Tensor:
     return torch.rand(size, generator=generator, dtype=like.dtype, device=like.device)
 
 
+def check_rounding(
+    matrix: Matrix, x: Tensor, coef: Coefficients, y: Tensor, bias: Tensor | None = None
+) -> None:
+    """Raise if ``y``, the series of ``x`` plus ``bias``, may be mostly rounding."""
+    if len(coef) == 1:
+        return
+    harmless = MAX_ERROR_TO_OUTPUT / (2 * len(coef) * torch.finfo(matrix.value.dtype).eps)  # for any c_k
+    is_engine = is_compiled(y) and is_eager(matrix.value)
+    if not (is_engine and isinstance(matrix, Csr) and stays_small(matrix, len(coef), harmless)):
+        _weigh_rounding(matrix, x, coef, y if bias is None else y - bias)
+
+
 @torch.no_grad()
-def check_rounding(matrix: Matrix, x: Tensor, coef: Tensor, y: Tensor) -> None:
-    """Raise if ``y``, the series of ``x``, may be mostly rounding. Costs K products of one column."""
+def _weigh_rounding(matrix: Matrix, x: Tensor, coef: Coefficients, y: Tensor) -> None:
     start = probe(matrix.num_rows, matrix.value).view(-1, 1, 1) - 0.5
     peaks = torch.stack([_peak(x), _peak(y), *map(_peak, terms(matrix, start, len(coef)))])
     if isinstance(matrix, PartitionedCsr):  # so that all ranks raise, or none
         torch.distributed.all_reduce(peaks, torch.distributed.ReduceOp.MAX, matrix.exchange.group)
     growth = peaks[2:] / peaks[2]
     sizes = _sizes(coef)
-    roundings = torch.arange(1, len(coef) + 1, device=coef.device).sqrt()  # one a step, of random sign
+    roundings = torch.arange(1, len(coef) + 1, device=sizes.device).sqrt()  # one a step, of random sign
     # A change of basis in float64 leaves noise even in coefficients that should be zero.
     noise = torch.finfo(start.dtype).eps * roundings * sizes + torch.finfo(torch.float64).eps * sizes.max()
     figures = noise @ growth.nan_to_num(math.inf, math.inf), sizes.norm(), peaks[1] / peaks[0]
@@ -59,8 +82,10 @@ def check_rounding(matrix: Matrix, x: Tensor, coef: Tensor, y: Tensor) -> None:
         )
 
 
-def _sizes(coef: Tensor) -> Tensor:
+def _sizes(coef: Coefficients) -> Tensor:
     """The typical gain of each c_k."""
+    if not isinstance(coef, Tensor):
+        return torch.stack([each.detach().norm() for each in coef]).double() / math.sqrt(coef[0].size(1))
     return coef.detach().double().flatten(1).norm(dim=1) / math.sqrt(coef.size(1))
 
 

@@ -1,5 +1,6 @@
 """The first steps of a network, dropout and a linear map, on features that may be sparse."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,9 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tgx._ops.csr import Csr, index_dtype, sort_rows
-from tgx._ops.dispatch import needs_plain_torch
+from tgx._ops.csr import Csr, group_edges, index_dtype
+from tgx._ops.dispatch import cast, needs_plain_torch, no_autocast, widened_dtype
 from tgx._ops.sparse.paths import make_steps
+
+# Torch warns on a process's first CSR tensor that the layout is in beta, which tgx's callers cannot act on.
+with warnings.catch_warnings(action="ignore"):
+    torch.zeros(1, 1, device="cpu").to_sparse_csr()
 
 
 @dataclass
@@ -24,9 +29,9 @@ class Pattern:
     @cached_property
     def transposed(self) -> tuple["Pattern", Tensor]:
         """The transpose, and the order of its values."""
-        rowptr, order = sort_rows(self.col, self.shape[1], self.col.dtype)
         rows = torch.repeat_interleave(self.rowptr.diff(), output_size=self.col.size(0))
-        return Pattern(rowptr, rows.to(self.col.dtype)[order], self.shape[::-1]), order
+        rowptr, col, order = group_edges(self.col, rows, self.shape[1], self.shape[0])
+        return Pattern(rowptr.to(self.col.dtype), col.to(self.col.dtype), self.shape[::-1]), order
 
 
 @dataclass
@@ -86,10 +91,10 @@ def matmul(x: Features, weight: Tensor) -> Tensor:
 
 
 def _product(matrix: Csr, dense: Tensor) -> Tensor:
-    dtype = torch.promote_types(dense.dtype, torch.float32)
+    dtype = widened_dtype(dense)
     steps = make_steps(matrix.cast(dtype), dense.size(1))
-    with torch.autocast(dense.device.type, enabled=False):
-        return steps.product(dense.to(dtype).contiguous()).to(dense.dtype)
+    with no_autocast(dense):
+        return cast(steps.product(cast(dense, dtype).contiguous()), dense.dtype)
 
 
 class _SparseProduct(torch.autograd.Function):

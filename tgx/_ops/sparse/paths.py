@@ -2,9 +2,9 @@
 
 from tgx._ops.dispatch import choose_path
 from tgx._ops.halo import HaloSteps, Matrix, PartitionedCsr
+from tgx._ops.sparse.compiled import CompiledSteps
 from tgx._ops.sparse.reference import PlainSteps
 from tgx._ops.sparse.steps import Steps
-from tgx._ops.sparse.steps_cpu import CpuSteps
 
 
 def make_steps(matrix: Matrix, width: int) -> Steps:
@@ -15,4 +15,4 @@ def make_steps(matrix: Matrix, width: int) -> Steps:
         from tgx._ops.sparse.gpu import TritonSteps
 
         return TritonSteps(matrix, width)
-    return (CpuSteps if path == "cpu" else PlainSteps)(matrix, width)
+    return (CompiledSteps if path == "cpu" else PlainSteps)(matrix, width)

@@ -19,14 +19,6 @@ class Steps:
         self.matrix = matrix
         self.width = width
 
-    def first_term(self, x: Tensor) -> Tensor:
-        """``x``, made safe to pass as ``prev``."""
-        return x.clone()
-
-    def add_scaled(self, out: Tensor, x: Tensor, c: Tensor) -> Tensor:
-        """``out += c x``."""
-        return out.addcmul_(x, c)
-
     def write_dot(self, term: Tensor, x: Tensor, dot: Tensor) -> None:
         """Overwrite ``dot``, ``[1]`` or ``[width]``, with ``term ⊙ x`` summed to that shape."""
         if dot.size(0) > 1:
@@ -40,14 +32,14 @@ class Steps:
 
     def descend(self, cur: Tensor, prev: Tensor | None, scale: float, c: Tensor, x: Tensor) -> Tensor:
         """Clenshaw's step, ``scale · S cur - prev + c x``."""
-        return self.add_scaled(self.product(cur, prev, scale), x, c)
+        return self.product(cur, prev, scale).addcmul_(x, c)
 
     def ascend(
         self, cur: Tensor, prev: Tensor | None, scale: float, c: Tensor, total: Tensor, x: Tensor, dot: Tensor
     ) -> Tensor:
         """The step ``term = scale · S cur - prev``, then ``total += c term`` and ``write_dot``."""
         term = self.product(cur, prev, scale)
-        self.add_scaled(total, term, c)
+        total.addcmul_(term, c)
         self.write_dot(term, x, dot)
         return term
 

@@ -24,6 +24,15 @@ def prepare_linear(lin: Linear, x: Tensor) -> None:
         raise ValueError(f"x has {x.size(-1)} channels, but the layer takes {lin.in_channels}")
 
 
+def plain_weights(lins: list[Linear], x: Tensor) -> list[Tensor] | None:
+    """The maps' weights, if calling the maps would do no more than multiply by them."""
+    width = x.size(-1)
+    for lin in lins:
+        if getattr(lin, "in_channels", None) != width:  # -1 until a lazy one has its size
+            prepare_linear(lin, x)
+    return [lin.weight for lin in lins] if all(map(is_plain, lins)) else None
+
+
 def apply_linear(lin: Linear, x: Tensor) -> Tensor:
     if x.layout == torch.strided:
         return lin(x)

@@ -10,6 +10,8 @@ from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import SparseTensor
 
 from tgx._internals import stored_entries
+from tgx._ops.dispatch import cast, is_compiled, is_eager, no_autocast, widened_dtype
+from tgx._ops.patches.compiled import edges_fit
 from tgx._ops.patches.edge_weights import Kernels
 from tgx._ops.patches.operator import patch_conv
 from tgx._ops.sparse.features import matmul, to_dense
@@ -34,7 +36,7 @@ class PatchLayer(Layer):
             raise ValueError(f"node_dim must be -2 or 0, since x is [nodes, channels], got {self.node_dim}")
 
     def _patch_weights(self, edge_attr: Tensor, dtype: torch.dtype) -> tuple[Tensor, Kernels]:
-        """g as ``[in, kernels, out]`` and the kernels, all in ``dtype``."""
+        """g as ``patch_conv`` takes it, and the kernels, all in ``dtype``."""
         raise NotImplementedError
 
     def message(self, x_j: Tensor, edge_attr: Tensor) -> Tensor:
@@ -50,12 +52,12 @@ class PatchLayer(Layer):
 
     def _sum(
         self, x: Tensor, edge_attr: Tensor, source: Tensor, target: Tensor, num_targets: int,
-        mean: bool = False, root: Tensor | None = None,
+        mean: bool = False, root: Tensor | None = None, bias: Tensor | None = None,
     ) -> Tensor:  # fmt: skip
-        dtype = torch.promote_types(x.dtype, torch.float32)
+        dtype = widened_dtype(x)
         g, kernels = self._patch_weights(edge_attr, dtype)
-        root = None if root is None else root.to(dtype)
-        return patch_conv(x.to(dtype), g, kernels, source, target, num_targets, mean, root)
+        own = cast(root, dtype), cast(bias, dtype)
+        return patch_conv(cast(x, dtype), g, kernels, source, target, num_targets, mean, *own)
 
     def _pair(self, x: Tensor | Pair) -> Pair:
         if isinstance(x, (tuple, list)):
@@ -69,9 +71,10 @@ class PatchLayer(Layer):
         graph: Tensor | SparseTensor,
         edge_attr: Tensor | None,
         size: Size,
-        root: Linear | None = None,
+        root: Linear | None,
+        bias: Tensor | None,
     ) -> Tensor:
-        """The aggregated messages from ``x[0]``, plus ``root`` of ``x[1]``, in float32 or better."""
+        """The aggregated messages from ``x[0]``, plus ``root`` of ``x[1]`` and the bias."""
         sources, targets = x
         self._materialize(sources.size(1))
         if sources.size(1) != self.g.size(0):
@@ -82,7 +85,10 @@ class PatchLayer(Layer):
         edge_attr = self._coordinates(graph, edge_attr, edge_index.size(1))
         step = 1 if self.flow == "source_to_target" else -1  # from the order of edge_index to source, target
         counts = _count_nodes(x, known[::step], tuple(size or (None, None))[::step])
-        edge_index = _checked_edges(edge_index, edge_attr.detach(), *counts[::step])
+        if not is_eager(edge_index, edge_attr):
+            edge_index = _checked_edges(edge_index, edge_attr.detach(), *counts[::step])
+        elif not (is_compiled(edge_index) and edges_fit(edge_index, edge_attr, *counts[::step])):
+            _check_edges(edge_index, edge_attr.detach(), *counts[::step])
         source, target = edge_index.unbind()[::step]
         mean = type(self.aggr_module) is MeanAggregation
         if self._needs_edges(PatchLayer):
@@ -91,14 +97,15 @@ class PatchLayer(Layer):
         elif not (mean or type(self.aggr_module) is SumAggregation):
             y = self.aggregate(self._messages(sources, edge_attr, source), target, dim_size=counts[1])
         elif root is not None and targets is sources and is_plain(root):
-            return self._sum(sources, edge_attr, source, target, counts[1], mean, root.weight.T)
+            return self._sum(sources, edge_attr, source, target, counts[1], mean, root.weight, bias)
         else:
-            y = self._sum(sources, edge_attr, source, target, counts[1], mean)
+            y, bias = self._sum(sources, edge_attr, source, target, counts[1], mean, None, bias), None
+        y = y if bias is None else y + bias
         if root is None or targets is None:
             return y
         if not is_plain(root):
             return y + apply_linear(root, targets)
-        with torch.autocast(y.device.type, enabled=False):
+        with no_autocast(y):
             return y + matmul(targets.to(y.dtype), root.weight.T.to(y.dtype))
 
     def _coordinates(self, graph: Tensor | SparseTensor, edge_attr: Tensor | None, num_edges: int) -> Tensor:
@@ -142,14 +149,18 @@ def _count_nodes(x: Pair, *sizes: tuple[Any, ...]) -> tuple[int, int]:
     return counts[0], counts[1]
 
 
-@torch.library.custom_op("tgx::checked_edges", mutates_args=())
-def _checked_edges(edge_index: Tensor, edge_attr: Tensor, rows: int, columns: int) -> Tensor:
-    """A copy of ``edge_index``, so that a compiler runs these checks before the kernels."""
+def _check_edges(edge_index: Tensor, edge_attr: Tensor, rows: int, columns: int) -> None:
     check_indices(edge_index[0], rows, "edge_index[0]")
     check_indices(edge_index[1], columns, "edge_index[1]")
     if edge_attr.numel() and not torch.stack(edge_attr.aminmax()).isfinite().all():
         edge, column = (~edge_attr.isfinite()).nonzero()[0].tolist()
         raise ValueError(f"edge_attr must be finite, got {edge_attr[edge, column].item()} at edge {edge}")
+
+
+@torch.library.custom_op("tgx::checked_edges", mutates_args=())
+def _checked_edges(edge_index: Tensor, edge_attr: Tensor, rows: int, columns: int) -> Tensor:
+    """A copy of ``edge_index``, so that a compiler runs the checks before the kernels."""
+    _check_edges(edge_index, edge_attr, rows, columns)
     return edge_index.clone(memory_format=torch.contiguous_format)
 
 

@@ -1,19 +1,21 @@
 """The steps that the polynomial layers share, from their inputs to the series."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias, TypeGuard
 
 import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
-from tgx._ops.chebyshev import Operator
+from tgx._ops.chebyshev import BOUNDED, Operator
 from tgx._ops.dispatch import needs_plain_torch
 from tgx._ops.series import reference
-from tgx._ops.series.operator import chebyshev_series
+from tgx._ops.series.operator import chebyshev_conv, chebyshev_series
 from tgx._ops.series.rounding import check_rounding, compute_dtype
 from tgx._ops.sparse.features import to_dense
 from tgx.graph import Laplacian
+from tgx.graph.laplacian import quick_laplacian
 from tgx.graph.terms import DirectedTerms
 from tgx.nn._parts.inputs import check_features, check_not_pair
 from tgx.nn._parts.layer import LAZY, Layer
@@ -61,11 +63,24 @@ def is_prepared(graph: Graph, layer: Layer, x: Tensor, **others: Any) -> TypeGua
     return True
 
 
-def filter_laplacian(layer: Any, x: Tensor, graph: Graph, edge_weight: Tensor | None) -> Laplacian:
+def build_laplacian(layer: PolynomialLayer, x: Tensor, terms: int, graph: Graph, *options: Any) -> Laplacian:
+    """``options`` are ``edge_weight``, and then maybe ``normalization``, ``lambda_max`` and ``batch``."""
+    nodes = x.size(layer.node_dim)
+    quick = _is_fused(layer) and quick_laplacian(x, nodes, terms, layer.source_degrees, graph, *options)  # type: ignore[arg-type]
+    return quick or Laplacian(graph, options[0], nodes, *options[1:])
+
+
+def filter_laplacian(
+    layer: Any, x: Tensor, terms: int, graph: Graph, edge_weight: Tensor | None
+) -> Laplacian:
     """For ``PolyFilter`` and ``FavardFilter``, which may keep the last one."""
     if is_prepared(graph, layer, x, edge_weight=edge_weight):
         return graph
-    return (layer._cache.get if layer.cached else Laplacian)(graph, edge_weight, x.size(layer.node_dim))
+    build = partial(build_laplacian, layer, x, terms, graph, edge_weight)
+    if not layer.cached:
+        return build()
+    key = x.size(layer.node_dim), x.dtype, layer.source_degrees, _is_fused(layer)
+    return layer._cache.get(build, graph, edge_weight, *key)
 
 
 def check_channels(channels: int | None) -> int | None:
@@ -86,13 +101,9 @@ def fit_channels(layer: Any, x: Tensor) -> Tensor:
 
 def apply_series(layer: PolynomialLayer, x: Tensor, coef: Tensor, laplacian: Laplacian) -> Tensor:
     """Σ T_k(S) x c_k, with ``coef`` shaped as for ``chebyshev_series``."""
-    x, dim = to_dense(x), layer.node_dim
+    x = to_dense(x)
     if _is_fused(layer):
-        return (
-            chebyshev_series(_operator(layer, laplacian), x.movedim(dim, 0), coef)
-            .movedim(0, dim)
-            .contiguous()
-        )
+        return _nodes_first(chebyshev_series, layer, laplacian, x, coef)
     dtype = compute_dtype(x, coef)
     with torch.autocast(x.device.type, enabled=False):
         y = reference.chebyshev_series(product_with(layer, laplacian, dtype), x.to(dtype), coef.to(dtype))
@@ -100,12 +111,31 @@ def apply_series(layer: PolynomialLayer, x: Tensor, coef: Tensor, laplacian: Lap
     return y.to(x.dtype)
 
 
+def apply_convolution(
+    layer: PolynomialLayer, x: Tensor, weights: list[Tensor], bias: Tensor | None, laplacian: Laplacian
+) -> Tensor:
+    """Σ T_k(S) x W_kᵀ + b, for a dense x."""
+    if _is_fused(layer):
+        return _nodes_first(chebyshev_conv, layer, laplacian, x, weights, bias)
+    y = apply_series(layer, x, torch.stack(weights).mT, laplacian)
+    return y if bias is None else (y + bias).to(x.dtype)
+
+
+def _nodes_first(
+    series: Callable[..., Tensor], layer: PolynomialLayer, laplacian: Laplacian, x: Tensor, *others: Any
+) -> Tensor:
+    operator, dim = _operator(layer, laplacian), layer.node_dim
+    if dim % x.dim() == 0:
+        return series(operator, x, *others)
+    return series(operator, x.movedim(dim, 0), *others).movedim(0, dim).contiguous()
+
+
 def product_with(
     layer: PolynomialLayer, laplacian: Laplacian, dtype: torch.dtype
 ) -> Callable[[Tensor], Tensor]:
     """x ↦ S x, for a series that is summed outside the kernels. Its caller then calls ``check_sum``."""
     if _is_fused(layer):
-        operator = _operator(layer, laplacian)._replace(bounded=torch.tensor(True, device="cpu"))
+        operator = _operator(layer, laplacian)._replace(bounded=BOUNDED)
         linear, dim = torch.tensor([[0.0], [1.0]], device=laplacian.device), layer.node_dim
         return lambda x: chebyshev_series(operator, x.movedim(dim, 0), linear).movedim(0, dim)
     # Explainers align their masks with the caller's edges, so the diagonal stays outside `propagate`.

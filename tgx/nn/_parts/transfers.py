@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tgx._ops.blocks.plan import rank_within
 from tgx.graph.box_tree import BoxTree
-from tgx.nn.box_layer import Links, link, number_kinds
+from tgx.nn.box_layer import Links, number_kinds
 
 
 class Transfer(NamedTuple):
@@ -18,13 +18,13 @@ class Transfer(NamedTuple):
 
     def up(self, shared: bool) -> Links:
         kind, group = self._sharing(shared)
-        return link(self.edge_index, kind, group[:, None], group[self.edge_index[1]])
+        return Links(self.edge_index, kind, group[:, None], group[self.edge_index[1]])
 
     def down(self, shared: bool) -> Links:
         """Each edge has a bias, as each output channel of the paper's pointwise layers does."""
         (kind, group), (small, holder) = self._sharing(shared), self.edge_index
         bias_kind = kind[small.argsort(stable=True)].view(int(small.max()) + 1, -1)
-        return link(self.edge_index.flip(0), kind, bias_kind, group[holder])._replace(fans_out=True)
+        return Links(self.edge_index.flip(0), kind, bias_kind, group[holder], fans_out=True)
 
     def _sharing(self, shared: bool) -> tuple[Tensor, Tensor]:
         holder = self.edge_index[1]

@@ -3,7 +3,6 @@ import torch
 from torch.testing import assert_close
 
 from tests.box_oracles import with_biases
-from tgx._ops.blocks import block_chunks, block_stack
 from tgx._ops.dispatch import force_path
 from tgx.graph import periodic_grid
 from tgx.models import MNN
@@ -26,18 +25,10 @@ def on_both_paths(job):
         return fused, job()
 
 
-@pytest.fixture
-def fused_calls(monkeypatch):
-    calls, original = [], block_stack.block_stack
-    monkeypatch.setattr(block_stack, "block_stack", lambda *args: calls.append(1) or original(*args))
-    return calls
-
-
 @pytest.mark.parametrize("act", ["relu", "gelu", "silu", "tanh", None])
-@pytest.mark.parametrize(("sharing", "limit"), [("conv", 1 << 20), ("conv", 3000), ("local", 3000)])
+@pytest.mark.parametrize("sharing", ["conv", "local"])
 @pytest.mark.parametrize("tree", TREES)
-def test_the_fused_stack_equals_the_messages(monkeypatch, fused_calls, tree, sharing, limit, act):
-    monkeypatch.setattr(block_chunks, "MAX_CHUNK_BYTES", limit)
+def test_the_engine_equals_the_formula(tree, sharing, act):
     net, v = network(tree, sharing=sharing, act=act)
 
     def job():
@@ -45,7 +36,6 @@ def test_the_fused_stack_equals_the_messages(monkeypatch, fused_calls, tree, sha
         return u, *torch.autograd.grad(u.sin().sum(), [v, *net.parameters()])
 
     assert_close(*on_both_paths(job))
-    assert len(fused_calls) == 2
 
 
 @pytest.mark.parametrize("act", ["tanh", "gelu"])
