@@ -12,7 +12,7 @@ export SKBUILD_BUILD_DIR := .venv/build
 demo: .venv/core
 	$(BIN)/tgx demo
 
-test: .venv/test
+test: .venv/test .venv/temporal
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The engine's tests under AddressSanitizer and UBSan. It needs Linux, GCC and CMake.
@@ -33,7 +33,7 @@ lint: .venv/lint
 docs: .venv/docs
 	$(BIN)/mkdocs build --strict
 
-bench: .venv/benchmarks
+bench: .venv/benchmarks .venv/temporal
 	$(BIN)/python -m benchmarks
 
 # A GPU machine brings its own torch, so this runs in the active environment. It needs '.[test]' installed.
@@ -47,4 +47,9 @@ gpu-check:
 
 .venv/test .venv/lint .venv/docs .venv/benchmarks: .venv/core
 	$(INSTALL) '.[$(@F)]'
+	touch $@
+
+# Its own requirements would compile torch-sparse, which the three models that we run do not use.
+.venv/temporal: .venv/core
+	$(BIN)/python -m pip install --no-deps 'torch-geometric-temporal>=0.56'
 	touch $@

@@ -33,6 +33,7 @@ nav:
       - Descriptors: descriptors.md
       - PDE problems: problems.md
   - API reference:
+      - api/tgx.md
       - api/filters.md
       - api/graph.md
       - api/mesh.md

@@ -8,7 +8,7 @@ import torch
 import torch_geometric
 import tyro
 
-Suite = Literal["layers", "spectral", "filters", "patches", "multiscale", "meshes"]
+Suite = Literal["layers", "spectral", "filters", "patches", "multiscale", "meshes", "temporal"]
 
 
 def main(suites: tuple[Suite, ...] = get_args(Suite), device: str | None = None, rounds: int = 9) -> None:

@@ -63,7 +63,9 @@ def test_the_reference_has_every_public_name_and_no_other(site):
         for _, name, is_package in pkgutil.iter_modules(tgx.__path__)
         if is_package and not name.startswith("_")
     ]
-    public = [f"{package}.{name}" for package in packages for name in import_module(package).__all__]
+    public = ["tgx.accelerate"] + [
+        f"{package}.{name}" for package in packages for name in import_module(package).__all__
+    ]
     html = texts(site, "api/*.html")
     assert sorted(re.findall(r'<h2 id="(tgx\..*?)"', html)) == sorted(public)
     members = re.findall(r'<h[3-6] id="(tgx\..*?)"', html)

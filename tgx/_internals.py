@@ -15,17 +15,22 @@ _MODES = torch._C._TorchDispatchModeKey
 _TRACERS = _MODES.PROXY, _MODES.FAKE, _MODES.FUNCTIONAL
 
 
-def has_hooks(module: Module) -> bool:
-    """Whether calling the module would run a hook, its own or a global one."""
+def has_hooks(module: Module, globally: bool = True) -> bool:
+    """Whether calling the module would run a hook, or a ``forward`` that was set on the instance."""
     return bool(
         module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
-        or all_modules._global_forward_hooks
-        or all_modules._global_forward_pre_hooks
-        or all_modules._global_backward_hooks
-        or all_modules._global_backward_pre_hooks
+        or "forward" in module.__dict__
+    ) or (
+        globally
+        and bool(
+            all_modules._global_forward_hooks
+            or all_modules._global_forward_pre_hooks
+            or all_modules._global_backward_hooks
+            or all_modules._global_backward_pre_hooks
+        )
     )
 
 
@@ -41,6 +46,12 @@ def has_edge_hooks(layer: Any) -> bool:
     )
 
 
+def drop_lazy_hook(layer: Module) -> None:
+    """The one with which PyG's ``GMMConv`` would size its parameters."""
+    if hook := vars(layer).pop("_hook", None):
+        hook.remove()
+
+
 def explainer_masks(layer: Any) -> tuple[Tensor | None, Tensor | None]:
     """The edge mask, and which of the explained edges are not loops."""
     return layer._edge_mask, layer._loop_mask
@@ -53,7 +64,8 @@ def is_transforming() -> bool:
 
 def is_recording() -> bool:
     """Whether a tracer is noting torch's operations, or faking them, and so would miss the engine's."""
-    return bool(torch._C._len_torch_dispatch_stack()) and any(map(torch._C._get_dispatch_mode, _TRACERS))
+    has_modes = bool(torch._C._len_torch_dispatch_stack())
+    return torch._C._is_tracing() or (has_modes and any(map(torch._C._get_dispatch_mode, _TRACERS)))
 
 
 def has_memory(tensor: Tensor) -> bool:

@@ -59,11 +59,11 @@ def assert_same(twin, layer, inputs, tolerance=1e-5):
 
 
 @contract("compile")
-def compiles(case):
+def compiles(case, backend=BACKEND):
     """`fullgraph=True, dynamic=True` gives eager's outputs and gradients, and a second size of graph does not
     recompile. For a box layer the second size is another number of samples."""
     torch.compiler.reset()
-    layer, counter = case.layer(), CompileCounterWithBackend(BACKEND)
+    layer, counter = case.layer(), CompileCounterWithBackend(backend)
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend=counter)
     for size in 0, 1:
         assert_same(compiled, layer, differentiable(case, size))

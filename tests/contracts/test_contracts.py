@@ -30,3 +30,8 @@ def test_the_page_is_what_the_cases_give():
 
 def test_the_pages_snippets_run():
     exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)), {})
+
+
+@pytest.mark.parametrize("label", ["ChebConv", "BernConv", "GMMConv", "BoxConv"])
+def test_inductor_compiles_for_any_size(label):
+    CONTRACTS["compile"](next(case for case in CASES if case.label == label), "inductor")

@@ -127,9 +127,9 @@ def test_moving_and_pickling():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"k": 4}, "k=4 asks for more eigenvectors than the 3 nodes of the graph"),
-        ({"batch": torch.tensor([0, 0, 0, 1])}, "k=2 .* the 1 nodes of graph 1"),
-        ({"edge_index": P3[:, :0]}, "the 0 nodes"),
+        ({"k": 10**9}, "k must be .* on 3 nodes"),
+        ({"batch": torch.tensor([0, 0, 0, 2])}, "graph 1 of the batch has no nodes"),
+        ({"edge_index": P3[:, :0]}, "no nodes"),
         ({"k": 0}, "got 0"),
         ({"k": 1.5}, "got 1.5"),
         ({"edge_index": cycle(3)}, r"edge \(0, 2\) weighs 1 and its reverse 0"),

@@ -358,7 +358,7 @@ class TestWherePygFails:
         ({"size": (3, 5)}, r"targets: \[3, 5\]"),
         ({"x": torch.ones(3, 4)}, "4 channels.*takes 1"),
         ({"x": (torch.ones(3, 1), torch.ones(3, 4))}, "4 channels.*takes 1"),
-        ({"x": torch.ones(2, 3, 1)}, r"got \[2, 3, 1\]"),
+        ({"x": torch.ones(3)}, r"got \[3\]"),
     ],
 )
 @pytest.mark.parametrize("aggr", ["mean", "max"])

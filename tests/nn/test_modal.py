@@ -225,3 +225,18 @@ def test_splines_ignore_the_numbering_of_a_ring_of_barely_joined_cliques(bridge)
         except ValueError:  # rounding cannot tell the cliques from separate pieces
             outcomes.append(None)
     torch.testing.assert_close(*outcomes, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("layer", [SpectralConv, SplineSpectralConv])
+def test_a_graph_with_fewer_nodes_than_modes_gives_what_it_gives_alone(layer):
+    (small, weight), (large, other) = weighted_ring(5), weighted_ring(11)
+    batch, x = torch.tensor([0] * 5 + [1] * 11), torch.randn(16, 3).double()
+    basis = Eigenbasis(torch.cat([small, large + 5], 1), torch.cat([weight, other]), k=8, batch=batch)
+    assert not basis.vectors[:5, 5:].any()
+    conv = layer(3, 2, 8).double()
+    y, five = conv(x, basis), copy.deepcopy(conv)
+    assert_near(y[:5], conv(x[:5], Eigenbasis(small, weight, k=8)), 1e-12)
+    assert_near(y[5:], conv(x[5:], Eigenbasis(large, other, k=8)), 1e-12)
+    if layer is SpectralConv:
+        five.weight.data = conv.weight.data[:5]
+    assert_near(y[:5], formula(five, x[:5], dense_laplacian(small, weight, 5), 5), 1e-9)

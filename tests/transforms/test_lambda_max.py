@@ -42,6 +42,8 @@ def test_tiny_graphs_batch_and_filter():
     assert_near(layer(batch.x, batch.edge_index, None, batch.batch, batch.lambda_max), alone, 1e-6)
 
 
-def test_negative_weights_are_named():
+def test_negative_weights_count_unless_a_degree_has_no_root():
+    signed = Data(edge_index=P2, edge_weight=-torch.ones(2), num_nodes=2)
+    assert LaplacianLambdaMax()(signed).lambda_max == pytest.approx(2)
     with pytest.raises(ValueError, match="got -1"):
-        LaplacianLambdaMax()(Data(edge_index=P2, edge_weight=-torch.ones(2), num_nodes=2))
+        LaplacianLambdaMax("sym")(signed)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from importlib.util import find_spec
 from typing import Any, Literal
-from warnings import warn
+from warnings import filterwarnings, warn
 
 import torch
 from torch import Tensor
@@ -19,6 +19,9 @@ Path = Literal["reference", "cpu", "triton"]
 HAS_TRITON = find_spec("triton") is not None
 _PLAIN_TYPES = frozenset([Tensor, Parameter, type(None)])
 _forced: Path | None = None  # not thread-local: CUDA runs backward passes on other threads
+
+# The tracer warns of each check of a shape. The tests show that no size or branch is frozen in by them.
+filterwarnings("ignore", category=torch.jit.TracerWarning, module=r"tgx\.")
 
 
 def choose_path(device: torch.device) -> Path:
@@ -53,13 +56,20 @@ def is_compiled(tensor: Tensor) -> bool:
 
 def is_eager(x: Tensor, *others: Any) -> bool:
     """Whether a call may bypass ``torch.library``, whose wrappers take longer than a small layer's work."""
-    if torch.compiler.is_compiling() or is_recording():
+    if torch.compiler.is_compiling() or is_recording() or is_transforming():
         return False
     return _PLAIN_TYPES.issuperset(map(type, others)) and type(x) in _PLAIN_TYPES and has_memory(x)
 
 
+def is_portable() -> bool:
+    """Whether TorchScript's tracer or an ONNX exporter is at work, whose result must run without tgx."""
+    return torch.onnx.is_in_onnx_export() if torch.compiler.is_compiling() else torch.jit.is_tracing()
+
+
 def needs_plain_torch() -> bool:
-    """Whether ``torch.func`` or forward-mode AD is at work. Custom ops would give them zero tangents."""
+    """The same, or whether ``torch.func`` or forward-mode AD is, to which custom ops give zero tangents."""
+    if is_portable():
+        return True
     if torch.compiler.is_compiling():
         return False
     if active := is_transforming():

@@ -8,7 +8,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.data import Data
 from torch_geometric.typing import SparseTensor
 
-from tgx._ops.dispatch import cast
+from tgx._ops.dispatch import cast, is_portable
 
 MAX_NODES = 2**31 - 1
 _INDEX_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -82,7 +82,7 @@ def check_length(values: Tensor | None, name: str, count: int, counted: str) -> 
 
 
 def check_indices(index: Tensor, count: int, name: str, counted: str = "nodes") -> None:
-    if index.numel():
+    if not is_portable() and index.numel():  # an exporter cannot look at values
         low, high = torch.stack(index.aminmax()).tolist()
         if low < 0 or high >= count:
             raise ValueError(

@@ -20,6 +20,7 @@ from tgx.graph.modes import Pencil, lowest_modes, pencil_of
 from tgx.graph.movable import Movable
 
 MAX_DEGREE_RATIO = 1e10
+MAX_VALUES = 10**9  # of the vectors, which then take 8 GB
 
 
 class Eigenbasis(Movable):
@@ -30,7 +31,8 @@ class Eigenbasis(Movable):
 
     Args:
         edge_index, edge_weight, num_nodes, normalization, self_loops, mass: As for ``Laplacian``.
-        k: The number of modes of each graph, at most its number of nodes.
+        k: The number of modes of each graph. A graph with fewer nodes gets zero vectors for the rest, with
+            its highest eigenvalue.
         batch: ``[nodes]``, the graph of each node. Each graph gets the modes that it would get alone.
 
     Attributes:
@@ -65,11 +67,12 @@ class Eigenbasis(Movable):
         self.k: int = int(k)
         self.num_nodes: int = count_nodes(edges, num_nodes, sizes, batch=batch, mass=mass)
         _check_graph(edges, edge_weight, self.num_nodes, normalization, mass)
+        check_count("k", self.k, 1, MAX_VALUES // max(self.num_nodes, 1), f" on {self.num_nodes:,} nodes")
         normalization = normalization if mass is None else None
         device, edges = edges.device, edges.cpu()
         batch = None if batch is None else checked_batch(batch.cpu(), edges, self.num_nodes)
         graph = np.zeros(self.num_nodes, np.int64) if batch is None else batch.numpy()
-        members = _members(graph, self.k)
+        members = _members(graph)
 
         pencil = pencil_of(edges, edge_weight, self.num_nodes, normalization is not None, self_loops, mass)
         piece = connected_components(pencil.adjacency, directed=False)[1]
@@ -200,12 +203,15 @@ def _check_graph(
     check_positive(mass, "mass")
 
 
-def _members(graph: np.ndarray, k: int) -> list[np.ndarray]:
-    """The nodes of each graph, which must be at least k."""
+def _members(graph: np.ndarray) -> list[np.ndarray]:
+    """The nodes of each graph."""
     sizes = np.bincount(graph.clip(max=len(graph)), minlength=1)  # a larger number leaves some graph empty
-    if sizes.min() < k:
-        which = f"graph {sizes.argmin()} of the batch" if len(sizes) > 1 else "the graph"
-        raise ValueError(f"k={k} asks for more eigenvectors than the {sizes.min()} nodes of {which}")
+    if not sizes.all():
+        raise ValueError(
+            f"graph {sizes.argmin()} of the batch has no nodes"
+            if len(sizes) > 1
+            else "the graph has no nodes"
+        )
     return np.split(np.argsort(graph, kind="stable"), sizes.cumsum()[:-1])
 
 

@@ -9,9 +9,15 @@ from torch_geometric.typing import SparseTensor
 from tgx._migrations.layers import pickled_laplacian
 from tgx._ops.chebyshev import Operator
 from tgx._ops.csr import Csr
-from tgx._ops.dispatch import is_compiled, is_eager, widened_dtype
+from tgx._ops.dispatch import is_compiled, is_eager, is_portable, widened_dtype
 from tgx._ops.series.compiled import scaled_laplacian
-from tgx._ops.series.laplacian_entries import check_normalization, degrees_of, laplacian_entries
+from tgx._ops.series.laplacian_entries import (
+    check_normalization,
+    default_bounds,
+    degrees_of,
+    laplacian_entries,
+    scaled_entries,
+)
 from tgx._ops.series.rounding import may_need_float64
 from tgx.graph.edges import MAX_NODES, check_indices, check_length, count_nodes, edge_list
 from tgx.graph.movable import Movable
@@ -28,7 +34,7 @@ class Laplacian(Movable):
 
     Args:
         edge_index: ``[2, edges]`` indices, an ``EdgeIndex``, or a sparse transposed adjacency.
-        edge_weight: ``[edges]`` non-negative weights.
+        edge_weight: ``[edges]`` weights. Under ``"sym"`` no node's may sum to less than 0.
         num_nodes: By default what the other arguments imply, else the largest index + 1.
         normalization: ``"sym"`` for I - D^-½ A D^-½, ``"rw"`` for I - A D⁻¹, None for D - A.
         lambda_max: An upper bound on the eigenvalues, one for all graphs or one for each. By default 2 if
@@ -49,6 +55,8 @@ class Laplacian(Movable):
     [4.0]
     """
 
+    _arguments: tuple[Any, ...] | None = None  # in place of the operators, while a tracer is at work
+
     def __init__(
         self,
         edge_index: Tensor | SparseTensor,
@@ -68,8 +76,24 @@ class Laplacian(Movable):
         if mass is not None and normalization == "rw":
             raise ValueError("mass takes the place of a normalisation, so it cannot be combined with 'rw'")
         edge_index, edge_weight, sizes = edge_list(edge_index, edge_weight, "edge_weight")
-        self.num_nodes = count_nodes(edge_index, num_nodes, sizes, batch=batch, mass=mass, degree=degree)
         self.normalization = normalization if mass is None else None
+        if is_portable():
+            self.num_nodes = _traced_count(edge_index, num_nodes, batch, mass, degree)
+            bound = lambda_max if isinstance(lambda_max, Tensor) else _float64(lambda_max, edge_index)
+            self._arguments = (
+                edge_index,
+                edge_weight,
+                self.num_nodes,
+                normalization,
+                bound,
+                batch,
+                self_loops,
+                mass,
+                degree,
+            )
+            self._lacks_batch = bound is None and self.normalization is None and batch is None
+            return
+        self.num_nodes = count_nodes(edge_index, num_nodes, sizes, batch=batch, mass=mass, degree=degree)
         self._num_edges = edge_index.size(1)
         check_length(edge_weight, "edge_weight", self._num_edges, "edges")
         check_length(batch, "batch", self.num_nodes, "nodes")
@@ -82,18 +106,23 @@ class Laplacian(Movable):
         )
 
         # The common case, a normalised L with λ_max = 2, makes the diagonal of S = 2L / λ_max - I vanish.
-        has_diagonal = self.normalization is None or bound is not None or bool(self_loops)
+        # A negative weight may raise that bound, and a compiler must allow for one.
+        is_signed = weight is not None and (torch.compiler.is_compiling() or bool((weight < 0).any()))
+        has_diagonal = self.normalization is None or bound is not None or bool(self_loops) or is_signed
         checked = (None if values is None else values.detach() for values in (weight, bound, mass, degree))
         rowptr, col, order, rowptr_t, col_t, order_t, symmetric = laplacian_pattern(
-            edge_index, *checked, self.num_nodes, has_diagonal
+            edge_index, *checked, self.num_nodes, has_diagonal, self.normalization == "sym"
         )
         degree, in_degree = degree.view(-1, 2).unbind(1) if in_and_out else (degree, None)  # type: ignore[union-attr]
         graph = edge_index, weight, self.num_nodes, self.normalization, self_loops, mass, degree
         value, diagonal = laplacian_entries(*graph)
         if bound is not None:
             self.lambda_max = bound.clone()
-        elif self.normalization is None:
-            self.lambda_max = _gershgorin_bound(diagonal, batch)
+        elif self.normalization is None or is_signed:
+            graphs = _graphs_of(batch, edge_index, self.num_nodes)
+            self.lambda_max = default_bounds(
+                value, diagonal, edge_index[0], *graphs, self.normalization is not None
+            )
         else:
             self.lambda_max = value.new_full((1,), 2.0)
         self._lacks_batch = bound is None and self.normalization is None and batch is None
@@ -118,7 +147,7 @@ class Laplacian(Movable):
 
     @property
     def device(self) -> torch.device:
-        return self._operator.matrix.value.device
+        return (self._operator.matrix.value if self._arguments is None else self._arguments[0]).device
 
     def _map(self, move: Callable[[Tensor], Tensor]) -> Self:
         moved = copy(self)
@@ -136,8 +165,10 @@ class Laplacian(Movable):
     def _operator_of(self, source_degrees: bool) -> Operator:
         return self._operator if source_degrees or self._directed is None else self._directed
 
-    def _edges(self, source_degrees: bool) -> tuple[Tensor, Tensor, Tensor]:
+    def _edges(self, source_degrees: bool, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
         """S as the caller's edges in the caller's order, their entries (0 on loops), and its diagonal."""
+        if self._arguments is not None:
+            return self._arguments[0], *scaled_entries(*self._arguments, source_degrees, dtype)  # type: ignore[call-arg]
         matrix = self._operator_of(source_degrees).matrix
         if not isinstance(matrix, Csr):
             raise ValueError(
@@ -146,7 +177,7 @@ class Laplacian(Movable):
             )
         place, count = self._order.argsort(), self._num_edges
         edge_index = torch.stack([matrix.col, matrix.rows()]).long()[:, place[:count]]
-        value = matrix.value[place]
+        value = matrix.value[place].to(dtype)
         return (
             edge_index,
             value[:count],
@@ -209,17 +240,19 @@ def _float64(values: Tensor | Sequence[float] | float | None, like: Tensor) -> T
     )
 
 
-def _gershgorin_bound(diagonal: Tensor, batch: Tensor | None) -> Tensor:
-    """Twice each graph's largest diagonal entry; 2 for a graph with no edges, where any bound serves."""
+def _traced_count(edge_index: Tensor, num_nodes: int | None, *per_node: Tensor | None) -> Any:
+    given = [each.size(0) for each in per_node if each is not None]
+    return num_nodes if num_nodes is not None else given[0] if given else edge_index.max() + 1
+
+
+def _graphs_of(batch: Tensor | None, like: Tensor, num_nodes: int) -> tuple[Tensor, int]:
+    """Each node's graph, and the number of graphs."""
     if batch is None or batch.numel() == 0:
-        graph, count = torch.zeros_like(diagonal, dtype=torch.int64), 1
-    elif torch.compiler.is_compiling():  # the number of graphs is in the data, so leave room for one a node
-        graph, count = batch.flatten().long(), diagonal.size(0)
-    else:
-        graph, count = batch.flatten().long(), int(batch.max()) + 1
-        _check_batch(graph, min(count, MAX_NODES), "graphs")
-    largest = diagonal.new_zeros(count).scatter_reduce(0, graph, diagonal, "amax")
-    return 2 * largest.where(largest > 0, 1)
+        return like.new_zeros(num_nodes), 1
+    if torch.compiler.is_compiling():  # the number is in the data, so leave room for one graph a node
+        return batch.flatten().long(), num_nodes
+    _check_batch(batch, min(count := int(batch.max()) + 1, MAX_NODES), "graphs")
+    return batch.flatten().long(), count
 
 
 def _at_nodes(bounds: Tensor, batch: Tensor | None, num_nodes: int) -> Tensor:

@@ -46,6 +46,13 @@ def pencil_of(
 
 def lowest_modes(pencil: Pencil, nodes: np.ndarray, piece: np.ndarray, k: int) -> Modes:
     """The modes of the graph on ``nodes``, whose connected pieces ``piece`` labels."""
+    if (missing := k - len(nodes)) > 0:
+        values, vectors, whole = lowest_modes(pencil, nodes, piece, len(nodes))
+        return Modes(
+            np.pad(values, (0, missing), "edge"),
+            np.pad(vectors, [(0, 0), (0, missing)]),
+            np.pad(whole, (0, missing)),
+        )
     count = k + 1  # one more shows whether the cut-off falls inside an eigenspace
     order = np.argsort(piece, kind="stable")
     pieces = np.split(order, np.flatnonzero(np.diff(piece[order])) + 1)

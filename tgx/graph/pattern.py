@@ -3,6 +3,7 @@
 It is one custom op whose outputs' shapes follow from its inputs' shapes, so a compiler can trace around it.
 """
 
+import math
 from typing import Any
 from warnings import warn
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tgx._ops.csr import group_edges, index_dtype
+from tgx._ops.series.laplacian_entries import degrees_of
 from tgx._ops.series.rounding import probe
 from tgx.graph.edges import check_indices, check_positive
 
@@ -25,13 +27,15 @@ def laplacian_pattern(
     degree: Tensor | None,
     num_nodes: int,
     diagonal: bool,
+    takes_roots: bool,
 ) -> list[Tensor]:
-    """Return ``rowptr``, ``col`` and ``order`` by target, the same by source, and whether A is symmetric.
+    """Return ``rowptr``, ``col`` and ``order`` by target, the same by source, and whether A is symmetric
+    and not negative.
 
     ``order`` gives each entry's place among the edges, which the diagonal follows if it is asked for.
     """
     check_indices(edge_index, num_nodes, "edge_index")
-    check_positive(weight, "edge_weight", allow_zero=True)
+    is_signed = check_weights(edge_index, weight, num_nodes, takes_roots and degree is None)
     check_positive(lambda_max, "lambda_max")
     check_positive(mass, "mass")
     check_positive(degree, "degree", allow_zero=True)
@@ -47,17 +51,41 @@ def laplacian_pattern(
         *group_edges(target, source, num_nodes, num_nodes),
         *group_edges(source, target, num_nodes, num_nodes),
     )
-    return [*pattern, torch.tensor(symmetric, device="cpu")]
+    return [*pattern, torch.tensor(symmetric and not is_signed, device="cpu")]
 
 
 @laplacian_pattern.register_fake
 def _(
-    edge_index: Tensor, weight: Any, lambda_max: Any, mass: Any, degree: Any, num_nodes: int, diagonal: bool
+    edge_index: Tensor,
+    weight: Any,
+    lambda_max: Any,
+    mass: Any,
+    degree: Any,
+    num_nodes: int,
+    diagonal: bool,
+    takes_roots: bool,
 ) -> list[Tensor]:
     entries = edge_index.size(1) + (num_nodes if diagonal else 0)
     parts = (num_nodes + 1, index_dtype(entries)), (entries, torch.int32), (entries, index_dtype(entries))
     pattern = [edge_index.new_empty(size, dtype=dtype) for size, dtype in parts * 2]
     return [*pattern, torch.empty((), dtype=torch.bool, device="cpu")]
+
+
+def check_weights(edge_index: Tensor, weight: Tensor | None, num_nodes: int, takes_roots: bool) -> bool:
+    """Whether any weight is negative. With ``takes_roots`` a degree may not be."""
+    if weight is None or not weight.numel():
+        return False
+    low, high = torch.stack(weight.aminmax()).tolist()
+    if not math.isfinite(low + high):
+        raise ValueError(f"edge_weight must be finite, got {high if math.isfinite(low) else low:g}")
+    if low < 0 and takes_roots:
+        least, node = degrees_of(edge_index, weight.flatten(), num_nodes)[:, 0].min(0)
+        if least < 0:
+            raise ValueError(
+                f"edge_weight must sum to 0 or more at each node, whose square root normalises it, but got "
+                f"{low:g}, and node {int(node)} has the degree {float(least):g}"
+            )
+    return low < 0
 
 
 def warn_of_direction() -> None:
@@ -82,4 +110,4 @@ def is_symmetric(edge_index: Tensor, weight: Tensor | None, num_nodes: int) -> b
 
 
 def agree(first: Tensor, second: Tensor) -> bool:
-    return bool(((first - second).abs() <= SYMMETRY_TOLERANCE * first).all())
+    return bool(((first - second).abs() <= SYMMETRY_TOLERANCE * first.abs()).all())

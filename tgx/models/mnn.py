@@ -145,7 +145,12 @@ class MNN(torch.nn.Module):
         y = self.unpool(far) + self.folding.unfold(near)
 
         y = y * self.y_std + self.y_mean_rest + self.y_mean
-        u = y.mT.unflatten(2, self._field_shape).contiguous().to(v.dtype)
+        u = (
+            y.transpose(1, 2)
+            .reshape(v.size(0), self.out_channels, *self._field_shape)
+            .contiguous()
+            .to(v.dtype)
+        )
         keep_axis = has_axis if self.channel_axis is None else self.channel_axis
         return u if keep_axis else u.squeeze(1)
 

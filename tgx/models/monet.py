@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import Linear
 
 from tgx._checks import check_sizes
+from tgx._ops.dispatch import is_portable
 from tgx._ops.sparse.features import Features, SparseFeatures, dropout
 from tgx.graph import Laplacian
 from tgx.graph.edges import check_indices, check_length, edge_list
@@ -93,7 +94,7 @@ def _with_loops(edges: Tensor, num_nodes: int) -> Tensor:
     """
     is_loop = edges[0] == edges[1]
     nodes = torch.arange(num_nodes, device=edges.device)
-    if is_loop.sum() != num_nodes:
+    if is_portable() or is_loop.sum() != num_nodes:
         return torch.cat([edges[:, ~is_loop], nodes.expand(2, -1)], dim=1)
     edges = edges.clone()
     edges[:, is_loop] = edges[0, is_loop].argsort().argsort()  # ranks: only repeated loops can cause a change

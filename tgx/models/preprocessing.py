@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.utils import coalesce, to_undirected
 
 from tgx._migrations.nodes import pickled_preprocessing, scaling_state
+from tgx._ops.dispatch import is_portable
 from tgx._ops.sparse.features import Features, SparseFeatures, to_dense
 from tgx.graph import Laplacian
 from tgx.graph.edges import check_indices, check_length, check_positive, edge_list
@@ -127,6 +128,8 @@ class Preprocessing(torch.nn.Module):
         if not self.undirected or isinstance(graph, Laplacian):
             return graph, edge_weight
         given, given_weight, _ = edge_list(graph, edge_weight, "edge_weight")
+        if is_portable():
+            return _both_ways(given, given_weight, num_nodes)
         check_indices(given, num_nodes, "edge_index")  # merging edges could hide these faults
         check_length(given_weight, "edge_weight", given.size(1), "edges")
         check_positive(given_weight, "edge_weight", allow_zero=True)
@@ -141,6 +144,22 @@ class Preprocessing(torch.nn.Module):
                 "explain it on the result of torch_geometric.utils.to_undirected"
             )
         return given, given_weight
+
+
+def _both_ways(edge_index: Tensor, weight: Tensor | None, num_nodes: int) -> tuple[Tensor, Tensor | None]:
+    """For a tracer, which would freeze in the branches of PyG's functions."""
+    source, target = edge_index[0], edge_index[1]
+    keys, places = torch.cat([source * num_nodes + target, target * num_nodes + source]).unique(
+        return_inverse=True
+    )
+    source = keys.div(num_nodes, rounding_mode="trunc")
+    edges = torch.stack([source, keys - source * num_nodes])
+    if weight is None:
+        return edges, None
+    along, against = (
+        torch.zeros_like(keys, dtype=weight.dtype).scatter_add(0, each, weight) for each in places.view(2, -1)
+    )
+    return edges, torch.maximum(along, against)
 
 
 def _nonzero(total: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from tgx._checks import check_sizes
 from tgx._migrations.layers import pickled_box_layer
 from tgx._ops.blocks.operator import add_bias, block_product
 from tgx._ops.blocks.plan import BlockPlan, Groups, plan_blocks, plan_of
+from tgx._ops.dispatch import is_portable
 from tgx.graph.box_tree import BoxTree
 from tgx.nn._parts.inputs import check_not_pair
 from tgx.nn._parts.layer import LAZY, Layer
@@ -120,7 +121,7 @@ class BoxLayer(Layer):
             check_nodes(x, self.num_sources, LAZY)
             self._materialize(x.size(-1))
         check_nodes(x, self.num_sources, self.weight.size(2))
-        if self._needs_edges(BoxLayer):
+        if self._needs_edges(BoxLayer) or is_portable():
             self._check_mask()
             y = self.propagate(self.edge_index, x=(x, None), size=(self.num_sources, self.num_targets))
             return add_bias(y, self.bias, self.bias_kind)

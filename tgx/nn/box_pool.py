@@ -5,7 +5,7 @@ from tgx.graph.box_tree import BoxTree
 from tgx.nn._parts.layer import LAZY
 from tgx.nn._parts.transfers import transfers
 from tgx.nn.box_layer import BoxLayer, check_in_channels, check_nodes, check_tree, level_steps
-from tgx.nn.folding import Folding
+from tgx.nn.folding import Folding, batch_first, batch_last
 
 
 class BoxPool(BoxLayer):
@@ -60,4 +60,4 @@ class BoxPool(BoxLayer):
             levels.insert(0, layer(levels[0]))
         if len(levels) == 1:
             return levels[0]
-        return torch.cat([level.movedim((-2, -1), (0, 1)) for level in levels]).movedim((0, 1), (-2, -1))
+        return batch_first(torch.cat([batch_last(level) for level in levels]))

@@ -6,8 +6,8 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 
-from tgx._ops.series.laplacian_entries import check_normalization
-from tgx._ops.series.reference import chebyshev_terms
+from tgx._ops.series.laplacian_entries import check_normalization, scaled_entries
+from tgx._ops.series.reference import chebyshev_terms, product
 from tgx._ops.series.rounding import compute_dtype
 from tgx._ops.sparse.features import matmul, to_dense
 from tgx.filters.basis import MAX_DEGREE
@@ -15,6 +15,7 @@ from tgx.graph import Laplacian
 from tgx.graph.terms import TERMS_OF
 from tgx.nn._parts.linear import plain_weights, prepare_linear
 from tgx.nn._parts.polynomial import (
+    Bound,
     Graph,
     PolynomialLayer,
     apply_convolution,
@@ -48,6 +49,8 @@ class ChebConv(PolynomialLayer):
         x ``[..., nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]``,
         batch ``[nodes]``, lambda_max one value or ``[graphs]`` → ``[..., nodes, out_channels]``.
     """
+
+    __constants__ = ("source_degrees",)
 
     def __init__(
         self,
@@ -83,7 +86,20 @@ class ChebConv(PolynomialLayer):
         edge_index: Graph,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
-        lambda_max: Tensor | float | None = None,
+        lambda_max: Bound = None,
+    ) -> Tensor:
+        if torch.jit.is_scripting():
+            return self._scripted(x, edge_index, edge_weight, batch, lambda_max)  # type: ignore[arg-type]
+        else:  # which TorchScript does not compile
+            return self._convolve(x, edge_index, edge_weight, batch, lambda_max)
+
+    def _convolve(
+        self,
+        x: Tensor,
+        edge_index: Graph,
+        edge_weight: Tensor | None,
+        batch: Tensor | None,
+        lambda_max: Bound,
     ) -> Tensor:
         x, lins = node_features(x), list(self.lins)
         if is_prepared(edge_index, self, x, edge_weight=edge_weight, lambda_max=lambda_max):
@@ -108,6 +124,44 @@ class ChebConv(PolynomialLayer):
         else:
             y = self._sparse_series(x, torch.stack(weights).mT, laplacian)
         return (y if self.bias is None else y + self.bias).to(x.dtype)
+
+    def _scripted(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        edge_weight: Tensor | None,
+        batch: Tensor | None,
+        lambda_max: Tensor | None,
+    ) -> Tensor:
+        dtype, edges = torch.float64 if x.dtype == torch.float64 else torch.float32, edge_index.long()
+        term = x.movedim(self.node_dim, 0).to(dtype)
+        value, diagonal = scaled_entries(
+            edges,
+            edge_weight,
+            term.size(0),
+            self.normalization,
+            lambda_max,
+            batch,
+            False,
+            None,
+            None,
+            self.source_degrees,
+            dtype,
+        )
+        source, target = (edges[0], edges[1]) if self.flow == "source_to_target" else (edges[1], edges[0])
+        diagonal, before = diagonal.view([-1] + [1] * (x.dim() - 1)), term
+        parts: list[Tensor] = []
+        for k, lin in enumerate(self.lins):
+            if k > 0:
+                shifted = product(source, target, value, term) + diagonal * term
+                before, term = term, 2 * shifted - before if k > 1 else shifted
+            parts.append(lin(term.to(x.dtype)))
+        y = torch.stack(parts).sum(0).movedim(0, self.node_dim)
+        return y if self.bias is None else y + self.bias
+
+    def __prepare_scriptable__(self) -> "ChebConv":
+        self._refuse_script(PolynomialLayer)
+        return self
 
     def from_terms(self, terms: Tensor, normalization: str | None = "sym") -> Tensor:
         """The output at some nodes, from their rows ``[nodes, terms, channels]`` of ``ChebyshevTerms``.

@@ -88,10 +88,10 @@ class FavardFilter(PolynomialLayer):
         theta, g = self.theta.double(), self.shift.double()
         b = self.scale.double().clamp(min=SMALLEST_SCALE)
         # a = -t, and t T_k = (T_(k+1) + T_|k-1|) / 2
-        halves = theta.new_full((self.K,), -0.5)
-        times_a = halves.diag(1) + halves.diag(-1)
-        times_a[1:2, 0] = -1
-        term = torch.eye(self.K + 1, 1, dtype=theta.dtype, device=theta.device) / b[0]
+        degree = torch.arange(self.K + 1, device=theta.device)
+        is_first = (degree == 0).to(theta.dtype)
+        times_a = ((degree.unsqueeze(1) - degree).abs() == 1).to(theta.dtype) * (-0.5 - 0.5 * is_first)
+        term = is_first.unsqueeze(1) / b[0]
         before, total = torch.zeros_like(term), theta[0] * term
         for k in range(1, self.K + 1):
             term, before = (times_a @ term - g[k - 1] * term - b[k - 1] * before) / b[k], term

@@ -23,13 +23,22 @@ class Folding(torch.nn.Module):
 
     def fold(self, x: Tensor) -> Tensor:
         """``[..., points, channels]`` to ``[..., leaves, leaf_size · channels]``."""
-        x = x.movedim((-2, -1), (0, 1)).contiguous()
+        x = batch_last(x).contiguous()
         if not self.in_order:
             x = x.index_select(0, self.leaf_points)
-        return x.unflatten(0, (-1, self.leaf_size)).flatten(1, 2).movedim((0, 1), (-2, -1))
+        return batch_first(x.reshape(x.size(0) // self.leaf_size, self.leaf_size * x.size(1), *x.shape[2:]))
 
     def unfold(self, x: Tensor) -> Tensor:
-        x = x.movedim((-2, -1), (0, 1)).unflatten(1, (self.leaf_size, -1)).flatten(0, 1)
+        x = batch_last(x).reshape(x.size(-2) * self.leaf_size, x.size(-1) // self.leaf_size, *x.shape[:-2])
         if not self.in_order:
             x = x.index_select(0, self.point_slot)
-        return x.movedim((0, 1), (-2, -1))
+        return batch_first(x)
+
+
+def batch_last(x: Tensor) -> Tensor:
+    """``[..., nodes, channels]`` as ``[nodes, channels, ...]``. ONNX mistakes ``movedim``'s negative axes."""
+    return x.permute(x.dim() - 2, x.dim() - 1, *range(x.dim() - 2))
+
+
+def batch_first(x: Tensor) -> Tensor:
+    return x.permute(*range(2, x.dim()), 0, 1)

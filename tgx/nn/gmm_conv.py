@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import glorot, zeros
-from torch_geometric.typing import SparseTensor
+from torch_geometric.typing import Adj, SparseTensor
 
 from tgx._checks import check_sizes
 from tgx._ops.dispatch import cast
+from tgx._ops.patches import reference
 from tgx._ops.patches.edge_weights import Kernels
 from tgx.nn._parts.layer import LAZY
-from tgx.nn._parts.patches import Pair, PatchLayer, Size
+from tgx.nn._parts.patches import PatchLayer
 
 MAX_DIM = 10_000
 Coordinates = Tensor | Sequence[float] | float
@@ -39,8 +40,8 @@ class GMMConv(PatchLayer):
         **kwargs: Passed to ``MessagePassing``.
 
     Shapes:
-        x ``[nodes, in_channels]`` or a pair for sources and targets, edge_index ``[2, edges]``, edge_attr
-        ``[edges, dim]`` → ``[targets, out_channels]``.
+        x ``[..., nodes, in_channels]`` or a pair for sources and targets, edge_index ``[2, edges]``,
+        edge_attr ``[edges, dim]`` → ``[..., targets, out_channels]``.
     """
 
     dim: int
@@ -107,13 +108,64 @@ class GMMConv(PatchLayer):
 
     def forward(
         self,
-        x: Tensor | Pair,
-        edge_index: Tensor | SparseTensor,
+        x: Tensor | tuple[Tensor, Tensor | None],
+        edge_index: Adj,
         edge_attr: Tensor | None = None,
-        size: Size = None,
+        size: tuple[int, int] | None = None,
     ) -> Tensor:
-        x = self._pair(x)
-        return cast(self._convolve(x, edge_index, edge_attr, size, self.root, self.bias), x[0].dtype)
+        if torch.jit.is_scripting():
+            return self._scripted(x, edge_index, edge_attr, size)
+        else:  # which TorchScript does not compile
+            pair = self._pair(x)
+            return cast(
+                self._convolve(pair, edge_index, edge_attr, size, self.root, self.bias), pair[0].dtype
+            )
+
+    def _scripted(
+        self,
+        x: Tensor | tuple[Tensor, Tensor | None],
+        graph: Adj,
+        u: Tensor | None,
+        size: tuple[int, int] | None,
+    ) -> Tensor:
+        if isinstance(x, Tensor):
+            x = x, torch.jit.annotate(Tensor | None, x)
+        sources, targets = x
+        is_forward = self.flow == "source_to_target"
+        count = sources.size(-2) if targets is None else targets.size(-2)
+        if size is not None:
+            count = size[1] if is_forward else size[0]
+        if isinstance(graph, SparseTensor):
+            target, source, value = graph.coo()
+            u, count = value, graph.size(0)
+        elif graph.layout != torch.strided:
+            entries = graph.to_sparse().coalesce()
+            target, source, u, count = (
+                entries.indices()[0],
+                entries.indices()[1],
+                entries.values(),
+                graph.size(0),
+            )
+        else:
+            source, target = (graph[0], graph[1]) if is_forward else (graph[1], graph[0])
+        assert u is not None, "edge_attr is missing"
+        periods: list[float] = []
+        for period in self.period:
+            periods.append(0.0 if period is None else period)
+        mu, sigma = self.mu.reshape(-1, self.dim), self.sigma.reshape(-1, self.dim)
+        w = reference.gaussian_weights(u.reshape(source.size(0), self.dim).to(mu.dtype), mu, sigma, periods)
+        if self.separate_gaussians:
+            messages = reference.separate_messages(sources, self.g.view(self.mu.shape[:3]), w, source)
+        else:
+            messages = reference.messages((sources @ self.g).unflatten(-1, [self.kernel_size, -1]), w, source)
+        y = self.aggr_module(messages, target.long(), dim_size=count, dim=-2)
+        if self.root is not None and targets is not None:
+            y = y + self.root(targets)
+        return y if self.bias is None else y + self.bias
+
+    def __prepare_scriptable__(self) -> "GMMConv":
+        self._refuse_script(PatchLayer)
+        return self
 
     def _patch_weights(self, edge_attr: Tensor, dtype: torch.dtype) -> tuple[Tensor, Kernels]:
         g, u, mu, sigma = (cast(each, dtype) for each in (self.g, edge_attr, self.mu, self.sigma))

@@ -28,8 +28,9 @@ class PatchConv(PatchLayer):
         **kwargs: Passed to ``MessagePassing``.
 
     Shapes:
-        x ``[nodes, in_channels]`` or a pair for sources and targets, edge_index ``[2, edges]``, edge_attr
-        ``[edges, dim]`` → ``[targets, out_channels]``. The parameter ``g`` is ``[in, kernel_size, out]``.
+        x ``[..., nodes, in_channels]`` or a pair for sources and targets, edge_index ``[2, edges]``,
+        edge_attr ``[edges, dim]`` → ``[..., targets, out_channels]``. The parameter
+        ``g`` is ``[in, kernel_size, out]``.
 
     >>> layer = PatchConv(4, 8, lambda u: torch.cat([u.cos(), u.sin()], dim=1), kernel_size=2)
     >>> layer(torch.ones(2, 4), torch.tensor([[0, 1], [1, 0]]), torch.rand(2, 1)).shape

@@ -3,6 +3,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
+from tgx._ops.series.laplacian_entries import sum_at
 from tgx.graph.edges import check_indices, edge_list, is_sparse
 
 
@@ -45,7 +46,7 @@ class DegreeCoordinates(BaseTransform):
 
 
 def degree_coordinates(edge_index: Tensor, num_nodes: int, dtype: torch.dtype) -> Tensor:
-    source, target = edge_index
-    degree = target.bincount(minlength=num_nodes).clamp(min=1)
+    source, target = edge_index[0], edge_index[1]
+    degree = sum_at(target, torch.ones_like(target), num_nodes).clamp(min=1)
     scale = degree.to(torch.promote_types(dtype, torch.float32)).rsqrt().to(dtype)  # a hub overflows float16
     return torch.stack([scale[target], scale[source]], dim=1)

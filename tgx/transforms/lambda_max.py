@@ -6,9 +6,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from tgx._ops.series.laplacian_entries import check_normalization, laplacian_entries
-from tgx.graph.edges import check_indices, check_length, check_positive, edge_list, graph_of
-from tgx.graph.pattern import is_symmetric
+from tgx._ops.series.laplacian_entries import check_normalization, laplacian_entries, sum_at
+from tgx.graph.edges import check_indices, check_length, edge_list, graph_of
+from tgx.graph.pattern import check_weights, is_symmetric
 
 DENSE_NODES = 256
 ROUND_UP = 1 + 2e-7  # still a bound after batching has rounded it to float32
@@ -39,8 +39,11 @@ class LaplacianLambdaMax(BaseTransform):
         num_nodes = data.num_nodes
         check_indices(edge_index, num_nodes, "edge_index")
         normalization = None if self.normalization is None else "sym"  # "rw" has the same eigenvalues
+        check_weights(edge_index, weight, num_nodes, normalization is not None)
         value, diagonal = laplacian_entries(edge_index, weight, num_nodes, normalization, False, None)
-        bound = 2 * float(diagonal.max()) if num_nodes else 0.0
+        radii = diagonal.abs() + sum_at(edge_index[0], value.abs(), num_nodes)  # Gershgorin's
+        largest = radii if weight is not None and (weight < 0).any() else 2 * diagonal
+        bound = float(largest.max()) if num_nodes else 0.0
         if bound == 0:
             data.lambda_max = 2.0
             return data
@@ -61,7 +64,6 @@ def _weighted_edges(data: Data) -> tuple[Tensor, Tensor | None]:
         name, weight = "edge_attr", data.edge_attr
     edge_index, weight, _ = edge_list(graph, weight, name)
     check_length(weight, name, edge_index.size(1), "edges")
-    check_positive(weight, name, allow_zero=True)
     return edge_index.cpu(), None if weight is None else weight.detach().to("cpu", torch.float64).flatten()
 
 

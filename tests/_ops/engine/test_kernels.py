@@ -139,7 +139,7 @@ def test_patches(nodes, edges, width, count, out, period, mixes_first, dtype):
     def formula(x, u, mu, sigma, *mixing):
         mixed = (x @ mixing[0]).unflatten(1, (count, out)) if mixing else x
         weights = patch_formula.gaussian_weights(u, mu, sigma, period)
-        y = patch_formula.sum_messages(mixed, weights, source, target, nodes) / degree
+        y = patch_formula.sum_at(target, patch_formula.messages(mixed, weights, source), nodes) / degree
         return y + x @ mixing[1].T + mixing[2] if mixing else y
 
     def run(grad, x, u, mu, sigma, g=None, root=None, bias=None):

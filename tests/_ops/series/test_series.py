@@ -7,7 +7,7 @@ from tgx._ops.chebyshev import Operator
 from tgx._ops.csr import Csr, compress
 from tgx._ops.dispatch import force_path
 from tgx._ops.series import operator as chebyshev
-from tgx._ops.series import recurrence as series
+from tgx._ops.series import passes
 from tgx._ops.series.operator import chebyshev_series
 from tgx._ops.sparse.reference import PlainSteps
 
@@ -71,13 +71,16 @@ def test_gradient_penalty_matches_dense(device, shape):
     assert_same_with_gradients(got, ours, penalty(dense_series(index, *exact), *exact[1:]), exact, 1e-11)
 
 
-def test_second_derivative_of_the_weight_gradient_is_refused():
-    index, (value, x, coef) = problem((1,), 2)
-    (grad,) = torch.autograd.grad(
-        chebyshev_series(operator_of(index, value), x, coef).sum(), value, create_graph=True
+@each_kind
+def test_the_weights_gradient_can_be_differentiated_again(device, shape):
+    index, inputs = problem(shape, 2)
+
+    def series_of(value, x, coef):
+        return chebyshev_series(operator_of(index, value), x, coef)
+
+    assert torch.autograd.gradgradcheck(
+        series_of, [leaf(each, device=device) for each in inputs], fast_mode=True, nondet_tol=1e-12
     )
-    with pytest.raises(RuntimeError, match="edge weights a second time"):
-        grad.square().sum().backward()
 
 
 @each_kind
@@ -128,10 +131,10 @@ def test_nothing_of_size_edges_by_channels_is_allocated(device, shape):
             return out
 
     index, value = random_graph(NODES, 60)
-    matrix, transpose, _ = operator_of(index, value.to(device))
+    operator = operator_of(index, value.to(device))
     x, coef = torch.randn(NODES, 4, 3, device=device), torch.randn(3, *shape, device=device)
     with Largest() as largest:  # below the custom ops, which would hide their allocations
-        y = series.forward(matrix, x, coef)
-        series.backward(matrix, transpose, y, x, coef, True)
-        series.value_gradient(matrix, transpose, y, x, coef)
+        y = passes.forward(operator, x, coef)
+        passes.backward(operator, y, x, coef, True)
+        passes.value_gradient(*operator[:2], y, x, coef)
     assert y.numel() <= largest.numel < len(value) * x[0].numel() / 2

@@ -1,5 +1,6 @@
 """The patch operator under autograd: directly in eager mode, and as ``torch.library`` ops for compilers."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -28,24 +29,38 @@ def patch_conv(
 ) -> Tensor:  # fmt: skip
     """y_i = Σ_k Σ_{e: target(e) = i} w[e, k] x[source(e)] g_k + x_i rootᵀ + bias, in float32 or float64.
 
-    ``x`` is ``[sources, in]``, dense or sparse; ``g`` is ``[in, kernels · out]``; ``root`` is ``[out, in]``.
-    ``mean`` divides the sum by the node's degree. With ``mu`` and ``sigma`` of shape
+    ``x`` is ``[..., sources, in]``, or a sparse matrix; ``g`` is ``[in, kernels · out]``; ``root`` is
+    ``[out, in]``. ``mean`` divides the sum by the node's degree. With ``mu`` and ``sigma`` of shape
     ``[in, out, kernels, coordinates]``, each entry of g, then ``[in, out · kernels]``, has its own Gaussian.
     """
+    if x.dim() > 2:  # copies of the graph side by side, one for each sample
+        samples, (sources, width) = math.prod(x.shape[:-2]), x.shape[-2:]
+        shift = torch.arange(samples, device=x.device).unsqueeze(1)
+        ends = (source + shift * sources).flatten(), (target + shift * num_targets).flatten()
+        copies = kernels._replace(u=kernels.u.repeat(samples, 1))
+        y = patch_conv(
+            x.reshape(samples * sources, width), g, copies, *ends, samples * num_targets, mean, root, bias
+        )
+        return y.view(*x.shape[:-2], num_targets, y.size(1))
     u, mu, sigma, period = kernels
-    sources = x.size(0)
-    inputs: tuple[Tensor | None, ...]
-    eager = is_eager(u, x, mu, sigma, g, root, bias, source, target)
-    fuses = eager and is_compiled(x) and sources > 0 and not needs_plain_torch()
+    if mu is not None and sigma is not None and mu.dim() == 4:
+        x, g, mu, sigma = to_dense(x), g.view(mu.shape[:3]), mu.flatten(0, 2), sigma.flatten(0, 2)
+    sources, is_separate, is_plain = x.size(0), g.dim() == 3, needs_plain_torch()
+    eager = not is_plain and is_eager(u, x, mu, sigma, g, root, bias, source, target)
+    fuses = eager and not is_separate and is_compiled(x) and sources > 0
     group = group_edges if eager else _group
+    inputs: tuple[Tensor | None, ...] = x, g, u, mu, sigma
     with no_autocast(x):
-        if mu is not None and sigma is not None and mu.dim() == 4:
-            route, graph, fuses = "separate", group(target, source, num_targets, sources), False
-            inputs = to_dense(x), g.view(mu.shape[:3]), u, mu.flatten(0, 2), sigma.flatten(0, 2)
-        elif x.layout == torch.strided and not _mixing_first_is_cheaper(
-            x, num_targets, u.size(0), g, kernels.size
+        if is_plain:
+            y = _plain(x, g, Kernels(u, mu, sigma, period), source, target, num_targets)
+        elif is_separate or (
+            x.layout == torch.strided
+            and not _mixing_first_is_cheaper(x, num_targets, u.size(0), g, kernels.size)
         ):
-            route, graph, inputs = "gather", group(target, source, num_targets, sources), (x, g, u, mu, sigma)
+            route, graph = (
+                "separate" if is_separate else "gather",
+                group(target, source, num_targets, sources),
+            )
             if fuses:
                 return _Fused.apply(*inputs, root, bias, Neighbours(*graph), period, mean, num_targets)
         else:
@@ -58,11 +73,9 @@ def patch_conv(
             own = None if root is None else matmul(x, root.T)
     if fuses:
         y, mean = _Fused.apply(*inputs, None, None, Neighbours(*graph), period, mean, num_targets), False
-    elif needs_plain_torch():
-        y = _formula(Neighbours(*graph), period, route, num_targets, *inputs)
     elif eager:
         y = _Route.apply(*inputs, *graph, period, route, num_targets)
-    else:
+    elif not is_plain:
         y = _convolve(*inputs, *graph, list(period), route, num_targets)
     return _finish(y, target if mean else None, own, bias)
 
@@ -70,9 +83,11 @@ def patch_conv(
 def _finish(y: Tensor, target: Tensor | None, *terms: Tensor | None) -> Tensor:
     """Take the mean over the edges into each ``target``, and add the ``terms``."""
     if target is not None:
-        degree = target.new_zeros(y.size(0)).scatter_add_(0, target, torch.ones_like(target))
-        y = y / degree.clamp_(min=1).unsqueeze(1)
-    return sum((term for term in terms if term is not None), y)
+        degree = target.new_zeros(y.size(0)).scatter_add(0, target, torch.ones_like(target))
+        y = y / degree.clamp(min=1).unsqueeze(1)
+    for term in terms:
+        y = y if term is None else y + term
+    return y
 
 
 def _mixing_first_is_cheaper(x: Tensor, targets: int, edges: int, g: Tensor, count: int) -> bool:
@@ -211,15 +226,19 @@ def _formula(
     graph: Neighbours, period: Sequence[float], route: str, num_targets: int, *inputs: Any
 ) -> Tensor:
     x, g, u, mu, sigma = inputs
-    row, col, w = Csr(*graph).rows(), graph.col, u[graph.order]
-    w = w if mu is None else reference.gaussian_weights(w, mu, sigma, period)
+    source, target = (graph.col, Csr(*graph).rows())[:: -1 if route == "spread" else 1]
+    return _plain(x, g, Kernels(u[graph.order], mu, sigma, period), source, target, num_targets)
+
+
+def _plain(x: Tensor, g: Any, kernels: Kernels, source: Tensor, target: Tensor, num_targets: int) -> Tensor:
+    """With no g, x is already mixed."""
+    u, mu, sigma, period = kernels
+    w = u if mu is None or sigma is None else reference.gaussian_weights(u, mu, sigma, list(period))
     with no_autocast(x):
-        if route == "spread":
-            return reference.sum_messages(x, w, row, col, num_targets)
-        if route == "gather":
-            return reference.sum_messages((x @ g).unflatten(1, (w.size(1), -1)), w, col, row, num_targets)
-        maps = (w.reshape(-1, *g.shape) * g).sum(3)
-        return x.new_zeros(num_targets, g.size(1)).index_add(0, row, torch.einsum("ei,eio->eo", x[col], maps))
+        if g is not None and g.dim() == 3:
+            return reference.sum_at(target, reference.separate_messages(x, g, w, source), num_targets)
+        mixed = x if g is None else matmul(x, g).reshape(x.size(0), kernels.size, g.size(1) // kernels.size)
+        return reference.sum_at(target, reference.messages(mixed, w, source), num_targets)
 
 
 _convolve.register_autograd(_differentiate, setup_context=_save_inputs)

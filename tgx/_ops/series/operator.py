@@ -1,6 +1,7 @@
 """The Chebyshev series under autograd: directly in eager mode, and as ``torch.library`` ops for compilers."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from tgx._ops.chebyshev import BOUNDED, Operator
 from tgx._ops.csr import Csr
 from tgx._ops.dispatch import cast, is_eager, needs_graph, no_autocast, regrad
-from tgx._ops.series import passes
+from tgx._ops.series import passes, reference
 from tgx._ops.series.rounding import check_rounding, compute_dtype
 
 
@@ -143,12 +144,22 @@ def _gradients(
     needs_coef: bool,
     needs_value: bool,
 ) -> tuple[Tensor | None, ...]:
+    if needs_value and torch.is_grad_enabled():  # as for forces, whose loss differentiates this again
+        formula = partial(_formula, Csr(*arrays[:3]))
+        return tuple(regrad(formula, (x, coef, arrays[2]), (needs_x, needs_coef, True), grad))
     grad_x, grad_coef = _backward(grad, x, coef, *arrays, needs_x) if needs_x or needs_coef else (None, None)
     return (
         grad_x if needs_x else None,
         grad_coef,
         _value_gradient(grad, x, coef, *arrays) if needs_value else None,
     )
+
+
+def _formula(matrix: Csr, x: Tensor, coef: Tensor, value: Tensor) -> Tensor:
+    dtype, ends = compute_dtype(x, coef), (matrix.col.long(), matrix.rows().long())
+    with no_autocast(x):
+        product = partial(reference.product, *ends, value.to(dtype))
+        return reference.chebyshev_series(product, x.to(dtype), coef.to(dtype)).to(x.dtype)
 
 
 def _save_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -173,16 +184,8 @@ def _differentiate_backward(ctx: Any, like_x: Tensor, like_coef: Tensor) -> tupl
     pairs = (like_x, coef), (x, like_coef)
     grad_grad = torch.add(*(_series(*pair, *operator, checked) for pair in pairs))
     grad_x, grad_coef = _backward(grad, like_x, like_coef, *operator, True)
-    grad_value = None
-    if ctx.needs_input_grad[5]:
-        grad_value = torch.add(*(_value_gradient(grad, *pair, *operator) for pair in pairs))
-    return grad_grad, grad_x, grad_coef, *_only_value(grad_value)
-
-
-def _refuse(ctx: Any, grad: Tensor) -> None:
-    raise RuntimeError("tgx cannot differentiate the gradient of the edge weights a second time")
+    return grad_grad, grad_x, grad_coef, *_only_value(None)
 
 
 _series.register_autograd(_differentiate_series, setup_context=_save_inputs)
 _backward.register_autograd(_differentiate_backward, setup_context=_save_inputs)
-_value_gradient.register_autograd(_refuse)

@@ -5,6 +5,13 @@ from collections.abc import Callable
 from torch import Tensor
 
 
+def product(source: Tensor, target: Tensor, value: Tensor, x: Tensor) -> Tensor:
+    """S x, where S[target, source] = value and x is ``[nodes, ...]``."""
+    shape = [-1] + [1] * (x.dim() - 1)
+    messages = x.index_select(0, source) * value.view(shape)
+    return x.new_zeros(x.shape).scatter_add(0, target.view(shape).expand_as(messages), messages)
+
+
 def chebyshev_terms(product: Callable[[Tensor], Tensor], x: Tensor, count: int) -> list[Tensor]:
     """T_0 x = x, T_1 x = S x and T_k x = 2 S T_(k-1) x - T_(k-2) x, where ``product`` applies S."""
     terms = [x]

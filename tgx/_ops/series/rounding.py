@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tgx._ops.csr import Csr
-from tgx._ops.dispatch import is_compiled, is_eager, widened_dtype
+from tgx._ops.dispatch import is_compiled, is_eager, is_portable, widened_dtype
 from tgx._ops.halo import Matrix, PartitionedCsr
 from tgx._ops.series.compiled import stays_small
 from tgx._ops.series.recurrence import terms
@@ -33,7 +33,7 @@ def compute_dtype(x: Tensor, coef: Coefficients) -> torch.dtype:
     T_k has slope k² at ±1, so it magnifies the rounding of S that much. Only series with heavy terms of high
     degree are affected: the coefficients of a smooth response fall off sooner.
     """
-    if x.dtype == torch.float32 and may_need_float64(len(coef)):
+    if x.dtype == torch.float32 and may_need_float64(len(coef)) and not is_portable():
         sizes = _sizes(coef)
         if _norm(sizes * torch.arange(len(coef), device=sizes.device) ** 2) > MAX_FLOAT32_SLOPE * _norm(
             sizes

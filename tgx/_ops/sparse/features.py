@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tgx._internals import has_hooks
 from tgx._ops.csr import Csr, group_edges, index_dtype
 from tgx._ops.dispatch import cast, needs_plain_torch, no_autocast, widened_dtype
 from tgx._ops.sparse.paths import make_steps
@@ -75,6 +76,8 @@ def dropout(x: Any, p: float, training: bool) -> Any:
 def linear(layer: torch.nn.Linear, x: Features) -> Tensor:
     if isinstance(x, Tensor):
         return layer(x)
+    if type(layer) is not torch.nn.Linear or has_hooks(layer):
+        return layer(x.to_tensor().to_dense())
     out = matmul(x, layer.weight.T)
     return out if layer.bias is None else out + layer.bias
 

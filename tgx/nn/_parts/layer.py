@@ -8,11 +8,11 @@ from torch.nn.parameter import Parameter, UninitializedParameter
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.aggr import SumAggregation
 
-from tgx._internals import explainer_masks, has_edge_hooks, metadata_in
+from tgx._internals import explainer_masks, has_edge_hooks, has_hooks, metadata_in
 from tgx._migrations.layers import layer_metadata, pickled_layer
 
 LAZY = -1
-_EDGE_METHODS = ("propagate", "message", "aggregate", "update")
+_EDGE_METHODS = ("message", "aggregate", "update")
 
 
 class Layer(MessagePassing):
@@ -35,8 +35,17 @@ class Layer(MessagePassing):
         return bool(
             self.explain
             or has_edge_hooks(self)
-            or any(getattr(type(self), name) is not getattr(fused, name) for name in _EDGE_METHODS)
+            or (self.aggr_module is not None and has_hooks(self.aggr_module, globally=False))
+            or _edge_methods(type(self)) != _edge_methods(fused)
+            or any(name in self.__dict__ for name in _EDGE_METHODS)  # PyG itself sets `propagate` there
         )
+
+    def _refuse_script(self, fused: type) -> None:
+        if self._is_lazy() or self._needs_edges(fused):
+            raise RuntimeError(
+                f"cannot script {self}: it is still lazy, or has an explainer, or message hooks or overrides "
+                "that the script would not run. Call it once if it is lazy, and else use torch.jit.trace"
+            )
 
     def _foreign_mask(self, edge_index: Tensor) -> Tensor | None:
         """An explainer's mask, if it is for other edges. Their loops tell them apart at equal length."""
@@ -110,6 +119,10 @@ class Layer(MessagePassing):
         if isinstance(saved, Tensor) and not _has_no_size(saved) and saved.dim() > axis:
             self._materialize(saved.size(axis))
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def _edge_methods(kind: Any) -> tuple[Any, ...]:
+    return kind.propagate, kind.message, kind.aggregate, kind.update
 
 
 def _has_no_size(tensor: Tensor | None) -> bool:

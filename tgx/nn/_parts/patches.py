@@ -10,7 +10,7 @@ from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import SparseTensor
 
 from tgx._internals import stored_entries
-from tgx._ops.dispatch import cast, is_compiled, is_eager, no_autocast, widened_dtype
+from tgx._ops.dispatch import cast, is_compiled, is_eager, is_portable, no_autocast, widened_dtype
 from tgx._ops.patches.compiled import edges_fit
 from tgx._ops.patches.edge_weights import Kernels
 from tgx._ops.patches.operator import patch_conv
@@ -33,7 +33,9 @@ class PatchLayer(Layer):
         super().__init__(**kwargs)
         self.decomposed_layers = 1  # the kernel has blocks of its own, and needs all channels at once
         if self.node_dim not in (-2, 0):
-            raise ValueError(f"node_dim must be -2 or 0, since x is [nodes, channels], got {self.node_dim}")
+            raise ValueError(
+                f"node_dim must be -2 or 0, since x is [..., nodes, channels], got {self.node_dim}"
+            )
 
     def _patch_weights(self, edge_attr: Tensor, dtype: torch.dtype) -> tuple[Tensor, Kernels]:
         """g as ``patch_conv`` takes it, and the kernels, all in ``dtype``."""
@@ -41,7 +43,7 @@ class PatchLayer(Layer):
 
     def message(self, x_j: Tensor, edge_attr: Tensor) -> Tensor:
         """Σ_k w_k(u) x_j g_k for each edge."""
-        return self._messages(x_j, edge_attr, torch.arange(x_j.size(0), device=x_j.device))
+        return self._messages(x_j, edge_attr, torch.arange(x_j.size(-2), device=x_j.device))
 
     def _messages(self, x: Tensor, edge_attr: Tensor, source: Tensor) -> Tensor:
         """The same kernel, with every edge its own target."""
@@ -61,9 +63,15 @@ class PatchLayer(Layer):
 
     def _pair(self, x: Tensor | Pair) -> Pair:
         if isinstance(x, (tuple, list)):
-            return _check_matrix(x[0]), None if x[1] is None else _check_matrix(x[1])
-        x = _check_matrix(x)
+            return self._check(x[0]), None if x[1] is None else self._check(x[1])
+        x = self._check(x)
         return x, x
+
+    def _check(self, x: Tensor) -> Tensor:
+        x = check_features(x)
+        if self.node_dim == 0 and x.dim() != 2:
+            raise ValueError(f"with node_dim=0, x must be [nodes, channels], got {list(x.shape)}")
+        return x
 
     def _convolve(
         self,
@@ -76,9 +84,9 @@ class PatchLayer(Layer):
     ) -> Tensor:
         """The aggregated messages from ``x[0]``, plus ``root`` of ``x[1]`` and the bias."""
         sources, targets = x
-        self._materialize(sources.size(1))
-        if sources.size(1) != self.g.size(0):
-            raise ValueError(f"x has {sources.size(1)} channels, but the layer takes {self.g.size(0)}")
+        self._materialize(sources.size(-1))
+        if sources.size(-1) != self.g.size(0):
+            raise ValueError(f"x has {sources.size(-1)} channels, but the layer takes {self.g.size(0)}")
         if root is not None and targets is not None:
             prepare_linear(root, targets)
         edge_index, edge_attr, known = edge_list(graph, edge_attr, "edge_attr")
@@ -86,7 +94,8 @@ class PatchLayer(Layer):
         step = 1 if self.flow == "source_to_target" else -1  # from the order of edge_index to source, target
         counts = _count_nodes(x, known[::step], tuple(size or (None, None))[::step])
         if not is_eager(edge_index, edge_attr):
-            edge_index = _checked_edges(edge_index, edge_attr.detach(), *counts[::step])
+            if not is_portable():
+                edge_index = _checked_edges(edge_index, edge_attr.detach(), *counts[::step])
         elif not (is_compiled(edge_index) and edges_fit(edge_index, edge_attr, *counts[::step])):
             _check_edges(edge_index, edge_attr.detach(), *counts[::step])
         source, target = edge_index.unbind()[::step]
@@ -129,23 +138,16 @@ class PatchLayer(Layer):
         return f"[{num_edges}, {self.dim or 'dim'}], a row for each edge"
 
 
-def _check_matrix(x: Tensor) -> Tensor:
-    x = check_features(x)
-    if x.dim() != 2:
-        raise ValueError(f"x must be [nodes, channels], got {list(x.shape)}")
-    return x
-
-
 def _count_nodes(x: Pair, *sizes: tuple[Any, ...]) -> tuple[int, int]:
     """The numbers of sources and targets. As in PyG, they are equal unless something says otherwise."""
     counts = []
     for side, name in enumerate(("sources", "targets")):
         features = x[side]
-        known = [] if features is None else [features.size(0)]
+        known = [] if features is None else [features.size(-2)]
         known += [size[side] for size in sizes if size[side] is not None]
         if any(count != known[0] for count in known):
             raise ValueError(f"x, size and the graph disagree on the number of {name}: {known}")
-        counts.append(known[0] if known else x[0].size(0))
+        counts.append(known[0] if known else x[0].size(-2))
     return counts[0], counts[1]
 
 

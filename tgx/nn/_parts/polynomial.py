@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
 from tgx._ops.chebyshev import BOUNDED, Operator
-from tgx._ops.dispatch import needs_plain_torch
+from tgx._ops.dispatch import is_portable, needs_plain_torch
 from tgx._ops.series import reference
 from tgx._ops.series.operator import chebyshev_conv, chebyshev_series
 from tgx._ops.series.rounding import check_rounding, compute_dtype
@@ -20,7 +20,11 @@ from tgx.graph.terms import DirectedTerms
 from tgx.nn._parts.inputs import check_features, check_not_pair
 from tgx.nn._parts.layer import LAZY, Layer
 
-Graph: TypeAlias = Tensor | SparseTensor | Laplacian
+if TYPE_CHECKING:
+    Graph: TypeAlias = Tensor | SparseTensor | Laplacian
+    Bound: TypeAlias = Tensor | float | None
+else:  # TorchScript compiles a layer's forward from its annotations
+    Graph, Bound = Tensor, Tensor | None
 
 
 class PolynomialLayer(Layer):
@@ -33,7 +37,7 @@ class PolynomialLayer(Layer):
         self._check_sum("the Laplacian sums its messages, and anything else is no longer a spectral filter")
 
     def message(self, x_j: Tensor, norm: Tensor) -> Tensor:
-        return (x_j.movedim(self.node_dim, -1) * norm).movedim(-1, self.node_dim)
+        return x_j * norm.view([-1] + [1] * (x_j.dim() - 1 - self.node_dim % x_j.dim()))
 
 
 def node_features(x: Tensor | SparseTensor) -> Tensor:
@@ -77,7 +81,7 @@ def filter_laplacian(
     if is_prepared(graph, layer, x, edge_weight=edge_weight):
         return graph
     build = partial(build_laplacian, layer, x, terms, graph, edge_weight)
-    if not layer.cached:
+    if not layer.cached or is_portable():
         return build()
     key = x.size(layer.node_dim), x.dtype, layer.source_degrees, _is_fused(layer)
     return layer._cache.get(build, graph, edge_weight, *key)
@@ -117,7 +121,7 @@ def apply_convolution(
     """Σ T_k(S) x W_kᵀ + b, for a dense x."""
     if _is_fused(layer):
         return _nodes_first(chebyshev_conv, layer, laplacian, x, weights, bias)
-    y = apply_series(layer, x, torch.stack(weights).mT, laplacian)
+    y = apply_series(layer, x, torch.stack(weights).transpose(1, 2), laplacian)
     return y if bias is None else (y + bias).to(x.dtype)
 
 
@@ -139,14 +143,15 @@ def product_with(
         linear, dim = torch.tensor([[0.0], [1.0]], device=laplacian.device), layer.node_dim
         return lambda x: chebyshev_series(operator, x.movedim(dim, 0), linear).movedim(0, dim)
     # Explainers align their masks with the caller's edges, so the diagonal stays outside `propagate`.
-    edge_index, norm, diagonal = laplacian._edges(layer.source_degrees)
-    norm, diagonal = norm.to(dtype), diagonal.to(dtype)
+    edge_index, norm, diagonal = laplacian._edges(layer.source_degrees, dtype)
     return lambda x: layer.propagate(edge_index, x=x, norm=norm) + PolynomialLayer.message(layer, x, diagonal)
 
 
 def check_sum(layer: PolynomialLayer, x: Tensor, coef: Tensor, y: Tensor, laplacian: Laplacian) -> None:
+    if needs_plain_torch() or not y.numel():
+        return
     matrix, _, bounded = _operator(layer, laplacian)
-    if not bounded and y.numel() and not needs_plain_torch():
+    if not bounded:
         entries = x if x.layout == torch.strided else x.to_sparse_csr().values()
         check_rounding(matrix.cast(y.dtype), entries, coef, y)
 
