@@ -62,9 +62,7 @@ def _times(jobs: dict[str, Callable], device: str, rounds: int) -> tuple[float, 
 
 def run(device: str, rounds: int) -> None:
     warnings.filterwarnings("ignore", "the graph is directed")
-    print(
-        f"A training step's time before tgx.accelerate over its time after, on {NODES} nodes and {STEPS} readings"
-    )
+    print(f"A training step's time before tgx.accelerate over its time after, on {NODES} nodes")
     for name in MODELS:
         theirs, inputs = build(name).to(device), traffic(device)
         ours = tgx.accelerate(copy.deepcopy(theirs))
