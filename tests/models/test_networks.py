@@ -98,6 +98,19 @@ def test_chebnet_is_two_of_pygs_layers(graph):
     torch.testing.assert_close(model(x, *edges), second(first(x, *edges).relu(), *edges))
 
 
+def test_chebnet_can_take_pygs_directed_operator_and_its_state_dict_keeps_the_choice(graph):
+    x, edge_index = graph[0], graph[1][:, graph[1][0] < graph[1][1]]
+    model, fresh = randomized(ChebNet, K=3), randomized(ChebNet, K=3)
+    first, second = pyg.ChebConv(9, 5, 3).double(), pyg.ChebConv(5, 4, 3).double()
+    first.load_state_dict(model.conv1.state_dict())
+    second.load_state_dict(model.conv2.state_dict())
+    pygs = second(first(x, edge_index).relu(), edge_index)
+    for choice in True, False:
+        model.source_degrees = choice
+        fresh.load_state_dict(model.state_dict())
+        assert torch.allclose(fresh(x, edge_index), pygs) == choice
+
+
 def test_gcn_is_two_of_pygs_layers(graph):
     x, *edges = graph
     model = randomized(GCN)
@@ -128,6 +141,11 @@ class TestEachModel:
         sparse, dense = (model(form, *edges) for form in (x.to_sparse(layout=layout), x))
         torch.testing.assert_close(sparse, dense)
         torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), trained) for y in (sparse, dense)))
+
+    def test_a_node_with_no_outgoing_edge_hears_the_others(self, cls, graph):
+        x, edge_index = graph[0][:4], torch.tensor([[0, 1, 2], [3, 3, 3]])
+        model = randomized(cls)
+        assert not torch.allclose(model(x + 1, edge_index)[3], model(x + torch.eye(4)[3, :, None], edge_index)[3])
 
     def test_dropout_acts_only_in_training(self, cls, graph):
         model = randomized(cls)

@@ -1,5 +1,9 @@
+from typing import Any
+
 from torch import Tensor
 
+from tgx._internals import metadata_in
+from tgx._migrations.layers import layer_metadata
 from tgx._ops.sparse.features import Features, SparseFeatures, dropout
 from tgx.graph import Laplacian
 from tgx.models._parts.classifier import NodeClassifier
@@ -10,6 +14,8 @@ class ChebNet(NodeClassifier):
     """Two layers Σ_{k<K} T_k(L - I) x W_k with a ReLU between them, after Defferrard, Bresson and
     Vandergheynst, *Convolutional Neural Networks on Graphs with Fast Localized Spectral Filtering* (2016).
 
+    On a directed graph every edge carries its message. For PyG's numbers, set ``source_degrees`` to True.
+
     Args:
         in_channels: Features a node.
         out_channels: Classes.
@@ -17,6 +23,8 @@ class ChebNet(NodeClassifier):
         K: Terms in each layer, as in ``ChebConv``: the degree is K - 1.
         dropout: The rate before each layer.
     """
+
+    _version = 2
 
     def __init__(
         self,
@@ -37,6 +45,17 @@ class ChebNet(NodeClassifier):
         self.dropout = dropout
         self.conv1 = ChebConv(in_channels, hidden_channels, K)
         self.conv2 = ChebConv(hidden_channels, out_channels, K)
+        self.source_degrees = False
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        metadata_in(destination, prefix)["source_degrees"] = self.source_degrees  # ChebConv's stays PyG's
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        layer_metadata(metadata := dict(args[0]))
+        if any(key.startswith(f"{prefix}conv") for key in state_dict):
+            self.source_degrees = metadata.get("source_degrees", self.source_degrees)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def logits(self, x: Features, graph: Laplacian) -> Tensor:
         x = dropout(x, self.dropout, self.training)

@@ -53,6 +53,14 @@ def test_nor_does_one_that_a_saved_model_meets(kind, tmp_path):
         assert torch.equal(logits.argmax(1)[torch.arange(200) != 8], expected[torch.arange(200) != 8])
 
 
+@pytest.mark.parametrize("wild", [[-9999.0] * 30, [10.0**power for power in range(3, 11)]], ids=["code", "eight"])
+def test_nor_do_many(wild):
+    data, order = separable("standard"), torch.randperm(200)
+    data.x[order[: len(wild)], 0] = torch.tensor(wild)
+    is_right = classify(data, epochs=80).probabilities.argmax(1) == data.y
+    assert is_right[order[len(wild) :]].float().mean() > 0.95
+
+
 def test_amounts_are_not_erased():
     data = block_graph(600, 0.5).update({"x": amounts(1, 10)})
     data.y = (data.x.sum(1) > 500).long()

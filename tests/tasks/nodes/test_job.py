@@ -68,9 +68,9 @@ def train_as_version_1(data, file, **options):
     return result
 
 
-@pytest.mark.parametrize("precompute", [False, True])
-def test_a_directed_model_keeps_the_operator_that_it_began_with(precompute, tmp_path):
-    data, options = block_graph(40, 0.8), {"epochs": 6, "K": 3, "directed": True, "precompute": precompute}
+@pytest.mark.parametrize("choice", [{}, {"precompute": True}, {"model": "chebnet"}], ids=str)
+def test_a_directed_model_keeps_the_operator_that_it_began_with(choice, tmp_path):
+    data, options = block_graph(40, 0.8), {"epochs": 6, "K": 3, "directed": True} | choice
     data.edge_index = data.edge_index[:, data.edge_index[0] < data.edge_index[1]]
     old = train_as_version_1(data, tmp_path / "state", **options)
     resumed = classify(data, checkpoint=tmp_path / "state", save=tmp_path / "old", **options)
@@ -78,7 +78,7 @@ def test_a_directed_model_keeps_the_operator_that_it_began_with(precompute, tmp_
     assert torch.equal(resumed.probabilities, old.probabilities)
     assert not torch.allclose(new.probabilities, old.probabilities, atol=1e-3)
     for name, result in {"old": old, "new": new}.items():
-        assert load(tmp_path / name).filter.source_degrees == (name == "old")
+        assert load(tmp_path / name).source_degrees == (name == "old")
         torch.testing.assert_close(predict(tmp_path / name, data).probabilities, result.probabilities)
 
 

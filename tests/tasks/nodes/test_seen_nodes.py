@@ -70,6 +70,17 @@ def test_the_nodes_are_found_after_the_graph_has_changed(kind):
         assert torch.equal(find_seen(record(before), after), after.seen)
 
 
+@pytest.mark.parametrize("kind", FEATURES)
+@pytest.mark.parametrize("change", [lambda x: x.round(decimals=1), lambda x: x.half(), lambda x: 2 * x + 1])
+def test_the_nodes_are_found_with_other_features_in_another_order(kind, change):
+    data = graph(kind)
+    after = reordered(data).apply(change, "x")
+    one_way = after.edge_index[:, after.edge_index[0] < after.edge_index[1]]
+    loops = torch.arange(300).expand(2, -1)
+    for edges in after.edge_index, one_way, torch.cat([after.edge_index, loops, one_way], 1):
+        assert torch.equal(find_seen(record(data), after.update({"edge_index": edges})), after.seen)
+
+
 def test_distinct_features_alone_tell_the_nodes():
     data = graph("measured")
     rewired = reordered(grown(data, "measured", 300, 3000))
@@ -113,7 +124,7 @@ def test_a_saved_model_scores_just_the_test_nodes_of_its_own_run(precompute, tmp
     splits = [split_nodes(data, data.y, "random", run, 1) for run in range(3)]
     unseen = (~find_seen(load(tmp_path / "model").seen_nodes, data)).nonzero().flatten()
     (run,) = (run for run, (_, _, test) in enumerate(splits) if torch.equal(test, unseen))
-    for each in data, reordered(data):
+    for each in data, reordered(data), reordered(data).apply(lambda x: x.round(decimals=4), "x"):
         prediction = predict(tmp_path / "model", each)
         assert (prediction.labelled, prediction.scored, prediction.left_out) == (200, 40, 160)
         assert prediction.accuracy == result.accuracies[run]
@@ -142,3 +153,4 @@ def test_real_graphs_with_repeated_rows(real_data, name, folder):
     found = find_seen(known, after := reordered(data))
     assert found[after.seen].all()
     assert found[~after.seen].float().mean() < 0.02
+    assert find_seen(known, after.update({"x": 0.3 * after.x}))[after.seen].all()

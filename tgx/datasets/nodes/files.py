@@ -69,7 +69,7 @@ def read_graph(
         from tgx.datasets.nodes.tables.graph import TableGraph  # loads Arrow
 
         sources = sources if place is None else {"edges": place / "edges.csv"} | tables_in(place)
-        tables = {role: _table(source) for role, source in sources.items()}
+        tables = {role: table for role, source in sources.items() if (table := _table(source)) is not None}
         data = TableGraph(tables, columns).read(label, [ignore] if isinstance(ignore, str) else ignore)
         if place is not None and "features" not in tables:
             files = {file.name for file in place.iterdir() if file.suffix.lower() in _SUFFIXES}

@@ -10,10 +10,10 @@ from tgx._ops.sparse.features import Features
 from tgx.graph import Laplacian
 from tgx.models._parts.columns import Column, check_columns
 from tgx.models.preprocessing import Preprocessing
-from tgx.nn import FavardFilter, PolyFilter
 from tgx.nn._parts.inputs import check_features
+from tgx.nn._parts.polynomial import PolynomialLayer
 
-HASHES = 5  # for each node in `seen_nodes`
+HASHES = 6  # for each node in `seen_nodes`
 
 
 class NodeClassifier(torch.nn.Module):
@@ -56,13 +56,13 @@ class NodeClassifier(torch.nn.Module):
     def source_degrees(self) -> bool:
         """Whether the filters normalise a directed graph by its out-degrees alone, as PyG does."""
         return any(
-            layer.source_degrees for layer in self.modules() if isinstance(layer, PolyFilter | FavardFilter)
+            layer.source_degrees for layer in self.modules() if isinstance(layer, PolynomialLayer)
         )
 
     @source_degrees.setter
     def source_degrees(self, value: bool) -> None:
         for layer in self.modules():
-            if isinstance(layer, PolyFilter | FavardFilter):
+            if isinstance(layer, PolynomialLayer):
                 layer.source_degrees = value
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:

@@ -16,10 +16,10 @@ from tgx.models._parts.registry import MODELS
 from tgx.tasks.checkpoints import Checkpoint, fingerprint
 from tgx.tasks.nodes import outputs, scores
 from tgx.tasks.nodes.job import NodeJob
-from tgx.tasks.nodes.repeated_runs import train_runs
 from tgx.tasks.nodes.seen_nodes import record_nodes
 from tgx.tasks.nodes.settings import Partition, Settings, Split
 from tgx.tasks.nodes.table_columns import with_features
+from tgx.tasks.nodes.training import train_runs
 from tgx.tasks.outputs import check_outputs
 from tgx.tasks.runtime import Device, choose_device, seeded
 from tgx.tasks.stopping import Stop

@@ -14,6 +14,7 @@ from tgx.tasks.nodes.inputs import is_sparse
 LEAST_VOCABULARY = 100  # columns
 LEAST_ROW_TOTAL = 0.1  # on smaller features, weight decay keeps a network from learning
 LEAST_EXPLAINED = 0.1  # of the variance of the totals' ranks, by the classes
+LEAST_MENDED = 1 / 3  # of the errors, by the totals alone: a document's length tells a little too
 
 
 def default_normalization(x: Tensor, y: Tensor | None = None, split: list[Tensor] | None = None) -> str:
@@ -52,16 +53,22 @@ def _looks_like_word_counts(matrix: csr_array) -> bool:
 
 
 def _amounts_matter(matrix: csr_array, y: np.ndarray, train: np.ndarray, val: np.ndarray) -> bool:
-    """Whether the rows' totals differ among the classes, and a simple classifier is worse without them."""
+    """Whether a simple classifier does clearly better with the rows' totals than on scaled rows."""
     totals = matrix.sum(1)
+    without = _is_right(diags_array(1 / np.where(totals > 0, totals, 1)) @ matrix, y, train, val)
+
+    def is_better(features: csr_array, least_gain: float = 0) -> bool:
+        gains = _is_right(features, y, train, val).astype(int) - without
+        return gains.sum() > max(least_gain, 2 * math.sqrt(abs(gains).sum()))  # McNemar's test
+
+    # Spread over many columns, the amounts are lost in noise. So the totals' quantiles also compete alone.
+    cuts = np.quantile(totals[train], np.linspace(0, 1, 2 * round(len(train) ** (1 / 3)) + 1)[1:-1])
+    quantiles = csr_array((np.ones(len(y)), (np.arange(len(y)), cuts.searchsorted(totals))))
+    if is_better(quantiles, LEAST_MENDED * (~without).sum()):
+        return True
     ranks = rankdata(totals[train]) - (len(train) + 1) / 2
     between_classes = (np.bincount(y[train], ranks) ** 2 / np.bincount(y[train]).clip(1)).sum()
-    if between_classes <= LEAST_EXPLAINED * (ranks**2).sum():
-        return False
-    shares = diags_array(1 / np.where(totals > 0, totals, 1)) @ matrix
-    with_amounts, without = (_is_right(each, y, train, val) for each in (matrix, shares))
-    won, lost = (with_amounts & ~without).sum(), (without & ~with_amounts).sum()
-    return won - lost > 2 * math.sqrt(won + lost)  # McNemar's test
+    return between_classes > LEAST_EXPLAINED * (ranks**2).sum() and is_better(matrix)
 
 
 def _is_right(matrix: csr_array, y: np.ndarray, train: np.ndarray, val: np.ndarray) -> np.ndarray:

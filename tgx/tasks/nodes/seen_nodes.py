@@ -10,33 +10,39 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx.datasets.nodes.structure import neighbourhoods
 from tgx.tasks.nodes.hashes import (
     FAR,
     FEATURES,
     ID,
     NEAR,
+    SHAPE,
     edge_hashes,
     edges_of,
     ids_of,
     label_hash,
+    labelled_graph_hash,
     node_hashes,
 )
 
-# A record's last column is about the whole graph: one hash of all the labels, then those of a few edges.
-GRAPH = 4
+# A record's last column is about the whole graph: a hash of the labels by id, one of them by their places in
+# the graph, and then those of a few edges.
+GRAPH, BY_ID, BY_PLACE, EDGES = 5, 0, 1, 2
 EDGES_KEPT, LEAST_EDGES_FOUND = 128, 5
 
 
 def record_nodes(data: Data, nodes: Tensor) -> Tensor:
-    """``[nodes, 5]``, in an order that tells nothing."""
+    """``[nodes, 6]`` for two nodes or more, in an order that tells nothing."""
     edges = edges_of(data)
-    hashes, index = node_hashes(data, edges), nodes.numpy()
+    near = neighbourhoods(edges, len(data.x))
+    hashes, index = node_hashes(data, near), nodes.numpy()
     ids = hashes[:, ID]
     of_graph = np.zeros(len(index), np.uint64)  # 0 stands for no edge
     blocks = edge_hashes(ids, edges, np.isin(np.arange(len(ids)), index))
     least = np.concatenate([np.sort(block)[:EDGES_KEPT].copy() for block in blocks])  # a random sample
-    kept = np.unique(least)[: min(EDGES_KEPT, len(index) - 1)]
-    of_graph[0], of_graph[1 : 1 + len(kept)] = label_hash(data, ids, index), kept
+    kept = np.unique(least)[: min(EDGES_KEPT, len(index) - EDGES)]
+    of_graph[BY_ID], of_graph[EDGES : EDGES + len(kept)] = label_hash(data, ids, index), kept
+    of_graph[BY_PLACE] = labelled_graph_hash(data, near, np.isin(hashes[:, SHAPE], hashes[index, SHAPE]))
     record = np.column_stack([hashes[index[ids[index].argsort()]], of_graph])
     return torch.from_numpy(record.view(np.int64))
 
@@ -44,8 +50,13 @@ def record_nodes(data: Data, nodes: Tensor) -> Tensor:
 def find_seen(record: Tensor, data: Data) -> Tensor:
     """A mask of the recorded nodes, and of any that cannot be told from one of them."""
     known, edges = record.cpu().numpy().view(np.uint64), edges_of(data)
-    hashes = node_hashes(data, edges)
+    near = neighbourhoods(edges, len(data.x))
+    hashes = node_hashes(data, near)
     if not _ids_hold(known, hashes, edges, data):
+        # The same edges with the same labels are the training graph, whatever became of its features.
+        alike = np.isin(hashes[:, SHAPE], known[:, SHAPE])
+        if edges.size and labelled_graph_hash(data, near, alike) == known[BY_PLACE, GRAPH]:
+            return torch.from_numpy(_by_surroundings(known, hashes, FAR, SHAPE))
         return torch.from_numpy(_by_content(known, hashes))
     seen = np.isin(hashes[:, ID], known[:, ID])
     # Rows that were added or removed near the end move a few nodes away from their row numbers.
@@ -61,7 +72,7 @@ def _ids_hold(known: np.ndarray, hashes: np.ndarray, edges: np.ndarray, data: Da
     shared, in_known, in_graph = np.intersect1d(known[:, ID], ids, return_indices=True)
     if not len(shared):
         return False
-    kept = known[1:, GRAPH][known[1:, GRAPH] > 0]
+    kept = known[EDGES:, GRAPH][known[EDGES:, GRAPH] > 0]
     blocks = edge_hashes(ids, edges, np.isin(ids, shared))
     found = np.isin(kept, np.concatenate([block[block <= kept.max(initial=0)] for block in blocks])).sum()
     expected = len(kept) * (len(shared) / len(known)) ** 2
@@ -70,7 +81,7 @@ def _ids_hold(known: np.ndarray, hashes: np.ndarray, edges: np.ndarray, data: Da
     same_features = (known[in_known, FEATURES] == hashes[in_graph, FEATURES]).mean() >= 0.9
     are_names = not all(name.isdecimal() and len(name) <= len(str(len(ids))) for name in ids_of(data))
     return (
-        same_features or (are_names and len(kept) > 0) or label_hash(data, ids, in_graph) == known[0, GRAPH]
+        same_features or (are_names and len(kept) > 0) or label_hash(data, ids, in_graph) == known[BY_ID, GRAPH]
     )
 
 
@@ -84,11 +95,13 @@ def _by_content(known: np.ndarray, hashes: np.ndarray) -> np.ndarray:
         if is_unique or _is_beyond_chance(len(matches), known[:, key], len(hashes)):
             seen |= np.isin(hashes[:, key], matches)
             recognised |= np.isin(known[:, key], matches)
-    if recognised.sum() < 0.1 * len(known):
-        return seen
-    # This is the training graph. Each node is known by the widest surroundings that have not changed.
-    seen[:] = False
-    for key in FAR, NEAR, FEATURES:
+    return seen if recognised.mean() < 0.1 else _by_surroundings(known, hashes, FAR, NEAR, FEATURES)
+
+
+def _by_surroundings(known: np.ndarray, hashes: np.ndarray, *keys: int) -> np.ndarray:
+    """On the training graph, each node is known by the first of its hashes that has not changed."""
+    seen = np.zeros(len(hashes), bool)
+    for key in keys:
         seen |= np.isin(hashes[:, key], known[:, key])
         known = known[~np.isin(known[:, key], hashes[:, key])]
     return seen
