@@ -15,6 +15,15 @@ _MODES = torch._C._TorchDispatchModeKey
 _TRACERS = _MODES.PROXY, _MODES.FAKE, _MODES.FUNCTIONAL
 
 
+def copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:
+    """In one call, and on a GPU in one launch."""
+    torch._foreach_copy_(targets, sources)
+
+
+def subtract_each(targets: list[Tensor], amounts: list[Tensor]) -> None:
+    torch._foreach_sub_(targets, amounts)
+
+
 def has_hooks(module: Module, globally: bool = True) -> bool:
     """Whether calling the module would run a hook, or a ``forward`` that was set on the instance."""
     return bool(

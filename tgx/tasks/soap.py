@@ -1,11 +1,15 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbases of each weight matrix's gradient covariances."""
 
+from collections.abc import Callable
+from operator import call
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 
+from tgx._internals import copy_each, subtract_each
+from tgx._ops.devices import batched_eigh
 from tgx.tasks.soap_matrices import PADDING, as_real, matrix_positions
 
 MOMENTUM, DECAY, EPSILON = 0.95, 0.99, 1e-12
@@ -15,17 +19,25 @@ SAMPLED_EVERY = 2  # steps between updates of the covariances
 
 
 class Soap(torch.optim.Optimizer):
-    """For any module whose trainable parameters all get gradients. Matrices of one shape run as a batch."""
+    """For any module whose trainable parameters all get gradients. Matrices of one shape run as a batch.
 
-    def __init__(self, model: Module, lr: float) -> None:
+    ``run`` calls the parts of a step that always do the same work on the same memory, and may replay them.
+    """
+
+    def __init__(self, model: Module, lr: float, run: Callable[[Callable[[], None]], None] = call) -> None:
         self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
         super().__init__(self.parameters, {"lr": lr})
         like, stacks = as_real(self.parameters[0]), matrix_positions(model, self.parameters)
-        self.sizes = [as_real(parameter).numel() for parameter in self.parameters]
+        shapes = [as_real(parameter).shape for parameter in self.parameters]
+        sizes = [shape.numel() for shape in shapes]
         positions = torch.cat([stack.flatten() for stack in stacks]).to(like.device)
-        self.from_stacks = positions.argsort()[-sum(self.sizes) :]
-        self.to_stacks = positions.masked_fill(positions == PADDING, sum(self.sizes))
-        self.work, self.mean, self.square = buffers = like.new_zeros(3, len(positions))
+        self.from_stacks = positions.argsort()[-sum(sizes) :]
+        self.to_stacks = positions.masked_fill(positions == PADDING, sum(sizes))
+        # The gradients and then the updates, in the parameters' order, and a zero for the stacks' padding.
+        self.padded, self.rate, self.run = like.new_zeros(sum(sizes) + 1), like.new_zeros(()), run
+        self.flat = self.padded[:-1]
+        self.pieces = [piece.view(shape) for piece, shape in zip(self.flat.split(sizes), shapes, strict=True)]
+        self.work, self.spare, self.mean, self.square = buffers = like.new_zeros(4, len(positions))
         parts = buffers.split([stack.numel() for stack in stacks], 1)
         self.stacks = [_Stack(*part.unflatten(1, s.shape)) for part, s in zip(parts, stacks, strict=True)]
         self.steps = 0
@@ -48,28 +60,40 @@ class Soap(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        gradients = [as_real(p.grad).flatten() for p in self.parameters]  # type: ignore[arg-type]
-        torch.index_select(torch.cat([*gradients, self.work.new_zeros(1)]), 0, self.to_stacks, out=self.work)
+        copy_each(self.pieces, [as_real(p.grad) for p in self.parameters])  # type: ignore[arg-type]
+        torch.index_select(self.padded, 0, self.to_stacks, out=self.work)
+        if self.steps % SAMPLED_EVERY == 0:
+            self.run(self._observe)
         for stack in self.stacks:
-            stack.observe(self.steps)
-            stack.rotate()
+            if self.steps % stack.interval == 0 or self.steps in (4, 16):
+                stack.renew_bases()
         self.steps += 1
+        correction = (1 - DECAY**self.steps) ** 0.5 / (1 - MOMENTUM**self.steps)
+        self.rate.fill_(self.param_groups[0]["lr"] * correction)
+        self.run(self._update)
+
+    def _observe(self) -> None:
+        for stack in self.stacks:
+            for covariance, gradient, transpose in stack.observed:
+                covariance.baddbmm_(gradient, transpose, beta=DECAY**SAMPLED_EVERY)
+
+    def _update(self) -> None:
+        for stack in self.stacks:
+            stack.rotate(stack.forth)
         self.mean.lerp_(self.work, 1 - MOMENTUM)
         self.square.mul_(DECAY).addcmul_(self.work, self.work, value=1 - DECAY)
-        torch.div(self.mean, self.square.sqrt().add_(EPSILON), out=self.work)
+        torch.div(self.mean, torch.sqrt(self.square, out=self.spare).add_(EPSILON), out=self.work)
         for stack in self.stacks:
-            stack.rotate_back()
-        rate = self.param_groups[0]["lr"] * (1 - DECAY**self.steps) ** 0.5 / (1 - MOMENTUM**self.steps)
-        updates = self.work.index_select(0, self.from_stacks).split(self.sizes)
-        for parameter, update in zip(map(as_real, self.parameters), updates, strict=True):
-            parameter.sub_(update.view_as(parameter), alpha=rate)
+            stack.rotate(stack.back)
+        torch.index_select(self.work, 0, self.from_stacks, out=self.flat).mul_(self.rate)
+        subtract_each(list(map(as_real, self.parameters)), self.pieces)
 
 
 class _Stack:
     """Matrices of one shape: views of the optimiser's buffers, and a covariance and basis for each side."""
 
-    def __init__(self, work: Tensor, mean: Tensor, square: Tensor) -> None:
-        self.work, self.mean, self.square = work, mean, square
+    def __init__(self, work: Tensor, spare: Tensor, mean: Tensor, square: Tensor) -> None:
+        self.work, self.spare, self.mean, self.square = work, spare, mean, square
         count = len(work)
         sides = {
             axis: size
@@ -77,28 +101,26 @@ class _Stack:
             if 1 < size <= MAX_SIDE and count * size**2 <= MAX_COVARIANCE
         }
         self.covariance = {axis: work.new_zeros(count, size, size) for axis, size in sides.items()}
-        self.basis = {axis: torch.eye(size).to(work).repeat(count, 1, 1) for axis, size in sides.items()}
-        self.interval = max(
-            [40, *(size // 2 for size in sides.values())]
-        )  # keeps the eigensolves' share small
+        self.basis = {axis: work.new_ones(count, size).diag_embed() for axis, size in sides.items()}
+        self.interval = max([40, *(size // 2 for size in sides.values())])  # keeps eigensolves' share small
+        # Even a view costs a call, so a step's are all made here.
+        pairs = (work, work.mT), (work.mT, work)
+        self.observed = [(covariance, *pairs[axis]) for axis, covariance in self.covariance.items()]
+        self.forth = {axis: basis if axis else basis.mT for axis, basis in self.basis.items()}
+        self.back = {axis: factor.mT for axis, factor in self.forth.items()}
 
-    def observe(self, step: int) -> None:
-        if step % SAMPLED_EVERY == 0:
-            for axis, covariance in self.covariance.items():
-                gradient = self.work.mT if axis else self.work
-                covariance.baddbmm_(gradient, gradient.mT, beta=DECAY**SAMPLED_EVERY)
-        if step % self.interval == 0 or step in (4, 16):
-            self._renew_bases()
+    def rotate(self, factors: dict[int, Tensor]) -> None:
+        """work ← factors[0] · work · factors[1], by way of ``spare``."""
+        source, target = self.work, self.spare
+        for axis, factor in factors.items():
+            torch.bmm(*((source, factor) if axis else (factor, source)), out=target)
+            source, target = target, source
+        if source is not self.work:
+            self.work.copy_(source)
 
-    def rotate(self) -> None:
-        self.work.copy_(_change(self.work, self.basis))
-
-    def rotate_back(self) -> None:
-        self.work.copy_(_change(self.work, {axis: basis.mT for axis, basis in self.basis.items()}))
-
-    def _renew_bases(self) -> None:
+    def renew_bases(self) -> None:
         """The moments move to the new bases, the second as the variances of independent entries would."""
-        bases = {axis: torch.linalg.eigh(c.double())[1].to(c.dtype) for axis, c in self.covariance.items()}
+        bases = {axis: batched_eigh(covariance)[1] for axis, covariance in self.covariance.items()}
         turns = {axis: self.basis[axis].mT @ basis for axis, basis in bases.items()}
         self.mean.copy_(_change(self.mean, turns))
         self.square.copy_(_change(self.square, {axis: turn.square() for axis, turn in turns.items()}))

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from tgx._ops.blocks.plan import rank_within
+from tgx._ops.devices import cpu_by_default
 from tgx.nn.box_layer import BoxLayer
 from tgx.nn.gmm_conv import GMMConv
 
@@ -18,6 +19,7 @@ def as_real(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
+@cpu_by_default
 def matrix_positions(model: Module, parameters: list[Tensor]) -> list[Tensor]:
     """Stacks ``[matrices, rows, columns]`` of positions in the concatenated parameters, each once."""
     sizes = [as_real(parameter).numel() for parameter in parameters]

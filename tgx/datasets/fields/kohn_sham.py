@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tgx._checks import check_amount, check_count
+from tgx._ops.devices import batched_eigh
 from tgx.datasets.fields.solving import check_potentials, solve_in_chunks
 
 # States carried beyond the wanted ones, so that a small gap above those neither slows nor misleads.
@@ -74,7 +75,7 @@ class _Waves:
 
 def _iterate(v: Tensor, waves: _Waves, states: int, tolerance: float, max_steps: int) -> Tensor:
     shape, block = v.shape, states + _SPARE
-    levels, vectors = torch.linalg.eigh(waves.slow_hamiltonian(v))
+    levels, vectors = batched_eigh(waves.slow_hamiltonian(v))
     v = v.flatten(1)[:, None]
     x = v.new_zeros(len(v), block, v.size(-1))
     x[..., waves.slow] = vectors[..., :block].mT

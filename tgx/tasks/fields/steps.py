@@ -1,6 +1,10 @@
 """One optimiser step on a batch of fields: eager on the CPU, and replayed from a graph on CUDA."""
 
 import warnings
+from collections import Counter
+from collections.abc import Callable
+from operator import call
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -28,12 +32,14 @@ class Step:
     Ranks all draw the same batch and its augmentation, and each takes its share of the samples.
     """
 
+    replay: "Replay | None" = None
+
     def __init__(
         self, model: Module, train: Samples, settings: OperatorSettings, periodic: bool, ranks: Ranks = ALONE
     ) -> None:
         self.model, self.ranks = ranks.replicate(model), ranks
         self.train, self.settings, self.periodic = train, settings, periodic
-        self.optimizer = _make_optimizer(model, settings, train.x.device)
+        self.optimizer = _make_optimizer(model, settings, train.x.device, self.replay)
 
     def __call__(self, batch: Tensor, lr: float) -> Tensor:
         self._set_lr(lr)
@@ -66,46 +72,75 @@ class Step:
 
 
 class GraphedStep(Step):
-    """The same from a CUDA graph, which holds the optimiser too unless that is ``Soap``."""
+    """The same from CUDA graphs, which hold all but the eigensolves of ``Soap``. It runs in one process."""
 
-    calls = 0
+    replay: "Replay"
+
+    def __init__(self, *arguments: Any) -> None:
+        self.replay, self.batch = Replay(), torch.empty(0)
+        super().__init__(*arguments)
 
     def __call__(self, batch: Tensor, lr: float) -> Tensor:
-        self.calls += 1
         with torch.cuda.device(batch.device):
             torch.cuda.synchronize()  # or the queue would run on, long after the clock has stopped
-            if self.calls <= EAGER_STEPS:
-                # A capture must be warmed up on a side stream.
-                with torch.cuda.stream(torch.cuda.Stream()), warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", ".*constructed with capturable=True")
-                    loss = super().__call__(batch, lr)
-                torch.cuda.synchronize()
-                return loss
-            if self.calls == EAGER_STEPS + 1:
-                self._capture(batch)
             self._set_lr(lr)
-            self.batch.copy_(batch)
-            self.graph.replay()
+            self.batch = self.batch.copy_(batch) if len(self.batch) else batch.clone()
+            loss = self.replay(self._train)
             if isinstance(self.optimizer, Soap):
                 self.optimizer.step()
-        return self.loss
+        return loss
 
-    def _capture(self, batch: Tensor) -> None:
-        self.batch, self.graph = batch.clone(), torch.cuda.CUDAGraph()
+    def _train(self) -> Tensor:
         self.optimizer.zero_grad()  # the graph then owns the gradients, and each replay overwrites them
-        with torch.cuda.graph(self.graph, stream=torch.cuda.Stream()):
-            self.loss = self._backward(self.batch)
-            if not isinstance(self.optimizer, Soap):
-                self.optimizer.step()
+        loss = self._backward(self.batch)
+        if not isinstance(self.optimizer, Soap):
+            self.optimizer.step()
+        return loss
 
 
-def _make_optimizer(model: Module, settings: OperatorSettings, device: torch.device) -> torch.optim.Optimizer:
+class Replay:
+    """Calls a function, and after its first few calls replays a CUDA graph of it.
+
+    The function must do the same work on the same memory each time, and never wait for the host.
+    """
+
+    def __init__(self) -> None:
+        # By name: a bound method would make a cycle, and a graph must not be collected in another's capture.
+        self.calls: Counter[str] = Counter()
+        self.captured: dict[str, tuple[torch.cuda.CUDAGraph, Any]] = {}
+
+    def __call__(self, function: Callable[[], Any]) -> Any:
+        name = function.__qualname__
+        self.calls[name] += 1
+        if self.calls[name] <= EAGER_STEPS:
+            return _warm_up(function)
+        if name not in self.captured:
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=torch.cuda.Stream()):
+                self.captured[name] = graph, function()
+        graph, result = self.captured[name]
+        graph.replay()
+        return result
+
+
+def _warm_up(function: Callable[[], Any]) -> Any:
+    """On a side stream, as a capture needs."""
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*constructed with capturable=True")
+        result = function()
+    torch.cuda.synchronize()
+    return result
+
+
+def _make_optimizer(
+    model: Module, settings: OperatorSettings, device: torch.device, replay: Replay | None
+) -> torch.optim.Optimizer:
     assert settings.lr is not None
     if settings.optimizer == "soap":
-        return Soap(model, settings.lr)
-    cuda = device.type == "cuda"
-    lr = torch.tensor(settings.lr, device=device) if cuda else settings.lr  # a graph would freeze a float
+        return Soap(model, settings.lr, replay or call)
+    graphed = replay is not None
+    lr = torch.tensor(settings.lr, device=device) if graphed else settings.lr  # a graph would freeze a float
     if settings.optimizer == "nadam":
-        return torch.optim.NAdam(model.parameters(), lr, capturable=cuda, foreach=True)
+        return torch.optim.NAdam(model.parameters(), lr, capturable=graphed, foreach=True)
     real = not any(parameter.is_complex() for parameter in model.parameters())  # all that fused Adam takes
-    return torch.optim.Adam(model.parameters(), lr, capturable=cuda, fused=real, foreach=not real)
+    return torch.optim.Adam(model.parameters(), lr, capturable=graphed, fused=real, foreach=not real)
