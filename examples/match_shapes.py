@@ -1,13 +1,19 @@
-"""Learn a correspondence on generated creatures, and match a new one that is turned, scaled and remeshed.
+"""Match two shapes
 
-It needs the extra ``mesh`` and no download. The shapes are written as files, so ``tgx match`` can take them.
+Which point of this scan is the left knee? In this tutorial you train a model on meshes whose points are known,
+and use it to match a new mesh to a template. You need the extra `mesh`: `pip install '.[mesh]'`.
 """
 
+# ## Training shapes
+#
+# Training takes a folder of *registered* meshes, in which vertex i is the same point of the body in every
+# file. The first file in name order is the template. We generate creatures in random poses, and keep one
+# aside. Your own meshes can be OFF, OBJ or PLY files. If they have different vertices, or come as arrays, see
+# [the other layouts](../meshes.md#folders-of-shapes).
 from pathlib import Path
 
 import fast_simplification
 import torch
-import tyro
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from torch_geometric.data import Data
@@ -16,27 +22,61 @@ from tgx.datasets import creatures
 from tgx.mesh import match_scores, write
 from tgx.tasks import predict_matches, train_matcher
 
+SHAPES, MINUTES = 24, 1.5
+out = Path("tgx-demo")
+(out / "shapes").mkdir(parents=True, exist_ok=True)
 
-def main(out: Path = Path("tgx-demo"), shapes: int = 24, minutes: float = 2) -> None:
-    *registered, new = creatures(shapes + 1)
-    (out / "shapes").mkdir(parents=True, exist_ok=True)
-    for number, shape in enumerate(registered):
-        write(out / "shapes" / f"creature_{number}.ply", shape)
+*registered, new = creatures(SHAPES + 1)
+for number, shape in enumerate(registered):
+    write(out / "shapes" / f"creature_{number}.ply", shape)
 
-    model = out / "matcher.safetensors"
-    result = train_matcher(out / "shapes", out=model, minutes=minutes, plot=out / "curve.png", root=None)
-    print(f"Held-out shapes: {result.scores.exact:.1%} exact, mean error {result.scores.mean_error:.4f}")
+# ## Train
+#
+# The last fifth of the shapes is held out and scored. In a shell, this step is:
+#
+# ```sh
+# tgx match train tgx-demo/shapes --minutes 1.5 --out matcher.safetensors
+# ```
+model = out / "matcher.safetensors"
+result = train_matcher(out / "shapes", minutes=MINUTES, out=model, root=None)
+print(f"Held-out shapes: {result.scores.exact:.1%} exact, mean error {result.scores.mean_error:.4f}")
 
-    pos, face = fast_simplification.simplify(new.pos.numpy(), new.face.T.numpy(), target_reduction=0.4)
-    truth = torch.from_numpy(KDTree(new.pos).query(pos)[1])
-    pos = 100 * Rotation.random(random_state=0).apply(pos)
-    write(out / "new.obj", Data(pos=torch.tensor(pos), face=torch.tensor(face).T))
-    matches = predict_matches(
-        model, out / "new.obj", out=out / "map.txt", plot=out / "colors.png", ply=out / "colors.ply"
-    )
-    print(f"The new shape: mean error {match_scores(result.model.template, matches, truth).mean_error:.4f}")
-    print(f"The model, the curve, the map and its colours are in {out}")
+# An error is the distance along the template from the predicted vertex to the true one, divided by the square
+# root of the template's area. These creatures are small and easy. Real meshes of many thousand vertices need
+# the default of ten minutes, and the [benchmarks](../benchmarks.md#shape-correspondence) show what to expect.
+#
+# ## A mesh that looks like a scan
+#
+# A real scan has its own triangles, units and orientation. So we decimate the creature that we kept aside,
+# turn it, and make it a hundred times as large.
+pos, face = fast_simplification.simplify(new.pos.numpy(), new.face.T.numpy(), target_reduction=0.4)
+truth = torch.from_numpy(KDTree(new.pos).query(pos)[1])
+pos = 100 * Rotation.random(random_state=0).apply(pos)
+write(out / "scan.obj", Data(pos=torch.tensor(pos), face=torch.tensor(face).T))
 
+# ## Match it
+#
+# `matches[i]` is the template's vertex for vertex i of the scan, and `map.txt` holds the same numbers, one on
+# each line. In a shell:
+#
+# ```sh
+# tgx match predict matcher.safetensors tgx-demo/scan.obj --out map.txt --plot colors.png --ply colors.ply
+# ```
+matches = predict_matches(
+    model, out / "scan.obj", out=out / "map.txt", plot=out / "match_colors.png", ply=out / "colors.ply"
+)
+scores = match_scores(result.model.template, matches, truth)
+print(f"The scan has {len(matches)} vertices, with a mean error of {scores.mean_error:.4f}")
 
-if __name__ == "__main__":
-    tyro.cli(main, description=__doc__)
+# ![The template, and the scan in the colours of its matches](match_colors.png)
+#
+# Each vertex of the scan takes the colour of its match. A good map gives each limb the colour that it has on
+# the template, with no speckles. Open `colors.ply` in a mesh viewer to see the other side.
+#
+# The map carries anything else in the same way. If `values` has a row for each vertex of the template, such
+# as a body part or a texture coordinate, then `values[matches]` has those rows for the scan.
+#
+# ## Where to go next
+#
+# - [Matching shapes](../matching.md) says which meshes work, and how to get more exact matches.
+# - [A Gaussian patch](../explained/patch.md) explains the convolution inside the network.
