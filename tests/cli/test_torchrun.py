@@ -3,6 +3,8 @@ import time
 
 import numpy as np
 import psutil
+import pytest
+import torch
 
 from tests.ranks import torchrun
 from tgx.datasets.nodes.generated import block_graph
@@ -32,3 +34,16 @@ def test_a_rank_that_dies_ends_the_job_and_leaves_a_checkpoint_that_opens(tmp_pa
     unindented = [line for line in errors.splitlines() if not line.startswith("  ")]
     assert unindented == ["tgx: going on from state", f"Read 100 nodes and {report['read']['edges']} edges"]
     assert 50 <= report["local_nodes"] < 60
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize(
+    "command", ["classify --graph graph.npz --epochs 5", "operator train --data pairs.npz --steps 5"]
+)
+def test_two_ranks_share_one_gpu(tmp_path, command):
+    np.savez(tmp_path / "graph.npz", **block_graph(100, 0.8).to_dict())
+    np.savez(tmp_path / "pairs.npz", x=(x := torch.randn(30, 16)), y=x.tanh())
+    job = torchrun(f"-m tgx {command} --device cuda:0", tmp_path)
+    _, errors = job.communicate(timeout=300)
+    assert job.returncode == 0, errors
+    assert "share them" in errors
