@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.other_device import DEVICES, Calls, run_on
 from tgx.graph import cluster_tree, periodic_grid
 from tgx.models import MNN
 from tgx.tasks.soap import DECAY, EPSILON, MOMENTUM, Soap
@@ -54,18 +55,41 @@ def dense_soap(gradients, lr):
         yield weight.reshape(rows, columns)
 
 
+@pytest.mark.parametrize("kind", DEVICES[::2])
+def test_it_takes_the_same_steps_on_another_device(kind):
+    run_on(kind, check_against_dense_steps)
+
+
 def test_each_matrix_takes_adams_step_in_its_own_eigenbases():
-    shapes = (4, 3), (4, 3), (2, 3)  # the first two run as a batch, and no eigenvalue repeats
-    model = torch.nn.ParameterList(torch.zeros(shape).double() for shape in shapes)
+    check_against_dense_steps("cpu")
+
+
+def check_against_dense_steps(device):
+    shapes = (4, 3), (4, 3), (2, 3), (1, 2)  # the first two run as a batch, and no eigenvalue repeats
+    model = torch.nn.ParameterList(torch.zeros(shape).double() for shape in shapes).to(device)
     # A first rotated gradient is diagonal. At this size, the rounding beside that stays far below epsilon.
     gradients = [1e-3 * torch.randn(45, *shape).double() for shape in shapes]
     optimizer, expected = Soap(model, 0.1), [list(dense_soap(each.numpy(), 0.1)) for each in gradients]
     for step in range(45):
         for weight, each in zip(model, gradients, strict=True):
-            weight.grad = each[step]
+            weight.grad = each[step].to(device)
         optimizer.step()
         for weight, each in zip(model, expected, strict=True):
-            np.testing.assert_allclose(weight.detach(), each[step], rtol=0, atol=1e-6)
+            np.testing.assert_allclose(weight.detach().cpu(), each[step], rtol=0, atol=1e-6)
+
+
+def test_a_step_makes_a_call_for_each_product_and_few_more():
+    model = MNN(periodic_grid((320,), 5), 12)
+    optimizer = Soap(model, 0.01)
+    for parameter in model.parameters():
+        parameter.grad = torch.randn_like(parameter)
+    optimizer.step()
+    with Calls() as calls:
+        optimizer.step()
+        optimizer.step()
+    # Twelve shapes have two sides each. A step turns each side forth and back, and every other observes it.
+    assert (calls.names.count("bmm"), calls.names.count("baddbmm_")) == (2 * 48, 24)
+    assert len(calls.names) <= 2 * (60 + 14)
 
 
 def test_it_beats_adam_on_ill_conditioned_least_squares():

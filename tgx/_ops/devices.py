@@ -7,7 +7,8 @@ from typing import ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 CPU = torch.device("cpu")
 # Before torch 2.12, CUDA solves a batch of larger matrices one at a time, at a millisecond or more each.

@@ -19,7 +19,7 @@ class Report(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Command:
     device: str | None = None
-    """cpu, cuda or cuda:N. By default CUDA, where present."""
+    """cpu, cuda, cuda:N or mps. By default CUDA, where present."""
     seed: int = 0
     """Fixes everything that is random."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False

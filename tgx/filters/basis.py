@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tgx._checks import check_count
 from tgx.filters.quadrature import gauss_legendre
-from tgx.filters.values import Response, values_of
+from tgx.filters.values import Response, on_cpu, values_of
 
 MAX_DEGREE = 1000  # binomial coefficients overflow float64 soon after
 MAX_CONDITION = 1e10  # float64 then keeps about the digits that float32 needs
@@ -55,15 +55,14 @@ class Basis(ABC):
         ``theta`` is ``[K + 1]`` or ``[K + 1, channels]``, and the result ``lam.shape`` or
         ``[*lam.shape, channels]``. It is computed in float64, and has the wider of the tensors' dtypes.
         """
-        exact = torch.as_tensor(theta, dtype=torch.float64)
+        exact = on_cpu(theta)
         if exact.dim() not in (1, 2) or exact.size(0) != self.K + 1:
             raise ValueError(f"{self} has {self.K + 1} coefficients, but theta has shape {list(exact.shape)}")
         dtype = theta.dtype if isinstance(theta, Tensor) and theta.is_floating_point() else torch.float64
         if isinstance(lam, Tensor):
             dtype = torch.promote_types(dtype, lam.dtype)
-        return (self.evaluate(torch.as_tensor(lam, dtype=torch.float64, device=exact.device)) @ exact).to(
-            dtype
-        )
+        response = (self.evaluate(on_cpu(lam)) @ exact).to(dtype)
+        return response.to(theta.device) if isinstance(theta, Tensor) else response
 
     def fit(self, h: Response, *, nonnegative: bool = False) -> Tensor:
         """The float64 coefficients that minimise ∫ (response - h)² dλ over [0, 2].
@@ -74,13 +73,14 @@ class Basis(ABC):
         """
         lam, weights = gauss_legendre(self.K)
         wanted, values = values_of(h, lam), self._finite_values(lam)
-        values_of(h, torch.arange(201).to(lam) / 100)  # the rule's nodes avoid the usual poles: 0, 1 and 2
+        # The rule's nodes avoid the usual poles: 0, 1 and 2.
+        values_of(h, torch.arange(201, device="cpu").to(lam) / 100)
         self.to_chebyshev()  # for its checks
         root = weights.sqrt()[:, None]
         heights = values.abs().amax(0).clamp(min=1)  # or tall polynomials would push the rest below rcond
         matrix, target = root * values / heights, root * wanted[:, None]
         if nonnegative:
-            ridge = RIDGE * torch.eye(self.K + 1).to(matrix)
+            ridge = RIDGE * torch.eye(self.K + 1, device="cpu").to(matrix)
             matrix, target = torch.cat([matrix, ridge]), torch.cat([target, 0 * ridge[:, :1]])
             solution, _ = nnls(matrix.numpy(), target[:, 0].detach().numpy(), maxiter=100 * (self.K + 1))
             theta = torch.from_numpy(solution) / heights

@@ -2,11 +2,18 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 Response = Callable[[Tensor], Tensor]
+
+
+def on_cpu(values: Any) -> Tensor:
+    """In float64, which a tensor's own device may not have even for the conversion."""
+    values = values.cpu() if isinstance(values, Tensor) else values
+    return torch.as_tensor(values, dtype=torch.float64, device="cpu")
 
 
 def values_of(h: Response, lam: Tensor) -> Tensor:
@@ -18,9 +25,9 @@ def values_of(h: Response, lam: Tensor) -> Tensor:
     except (TypeError, ValueError, RuntimeError) as error:
         error.add_note("h is called with a tensor of λ: write it with torch.exp, torch.where and the like")
         raise
-    if torch.as_tensor(given).is_complex():
+    if torch.as_tensor(given, device="cpu").is_complex():
         raise ValueError("h must be real, got complex values")
-    values = torch.as_tensor(given, dtype=torch.float64, device="cpu")
+    values = on_cpu(given)
     if values.shape not in ((), lam.shape):
         raise ValueError(f"h must give one value for each of {len(lam)} λ, got shape {list(values.shape)}")
     values = values.expand_as(lam)

@@ -1,10 +1,12 @@
 """An H-matrix's structure as a graph."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
+
+from tgx._ops.devices import float64_device
 
 
 class BoxTree(Data):
@@ -37,6 +39,14 @@ class BoxTree(Data):
     def boundary(self) -> str | None:
         """``"periodic"`` or ``"zero"`` for a grid, and None for a cluster tree."""
         return self.arguments.get("boundary")
+
+    def to(self, device: Any, *keys: str, non_blocking: bool = False) -> Self:
+        """``points`` define the tree, so they stay behind rather than be rounded for a device."""
+        if not isinstance(device, torch.dtype) and float64_device(target := torch.device(device)) != target:
+            keys = tuple(key for key in keys or self.keys() if key != "points")
+            if not keys:
+                return self
+        return super().to(device, *keys, non_blocking=non_blocking)
 
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
         """In a batch, PyG would shift the leaves' numbers by the number of boxes."""

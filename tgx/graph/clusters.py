@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tgx._checks import check_amount, check_count
+from tgx._ops.devices import cpu_by_default
 from tgx.graph.box_tree import BoxTree, assemble
 
 MAX_POINTS = 1 << 20
@@ -27,6 +28,7 @@ class _Bounds(NamedTuple):
     diameter: Tensor
 
 
+@cpu_by_default
 def cluster_tree(pos: Tensor, leaf: int = 32, *, eta: float = 2.0) -> BoxTree:
     """The box tree of any points: each box is halved at the median of its longest side.
 
@@ -41,7 +43,7 @@ def cluster_tree(pos: Tensor, leaf: int = 32, *, eta: float = 2.0) -> BoxTree:
     >>> cluster_tree(torch.rand(1000, 2)).leaf_points.shape
     torch.Size([32, 32])
     """
-    pos, leaf = torch.as_tensor(pos), index(leaf)
+    pos, leaf = pos if isinstance(pos, Tensor) else torch.as_tensor(pos), index(leaf)
     points = _check(pos, leaf, eta)
     count = len(points)
     last = ((count - 1) // leaf).bit_length()
@@ -86,7 +88,7 @@ def _check(pos: Tensor, leaf: int, eta: float) -> Tensor:
         raise ValueError(f"pos has {len(pos)} points, more than the limit of {MAX_POINTS}")
     check_count("leaf", leaf, 2)
     check_amount("eta", eta)
-    points = pos.detach().to("cpu", torch.float64, copy=True)
+    points = pos.detach().cpu().to(torch.float64, copy=True)
     if len(bad := (~points.isfinite()).any(1).nonzero()):
         raise ValueError(f"pos must be finite, but point {int(bad[0])} is {points[int(bad[0])].tolist()}")
     return points

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from tgx._ops.devices import float64_device
 from tgx.graph.edges import check_indices, check_length, check_positive, count_nodes, edge_list
 from tgx.graph.movable import Movable
 
@@ -61,6 +62,9 @@ def coarsen(
     num_nodes = count_nodes(edge_index, num_nodes, sizes, pos=pos, batch=batch)
     check_indices(edge_index, num_nodes, "edge_index")
     check_length(edge_weight, "edge_weight", edge_index.size(1), "edges")
+    if float64_device(edge_index.device) != edge_index.device:
+        edge_weight, pos, batch = (None if each is None else each.cpu() for each in (edge_weight, pos, batch))
+        return coarsen(edge_index.cpu(), edge_weight, num_nodes, pos=pos, batch=batch).to(edge_index.device)
     weight = _floats(
         edge_index.new_ones(edge_index.size(1)) if edge_weight is None else edge_weight.flatten()
     )

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
 from tgx._checks import check_count
+from tgx._ops.devices import to_device
 from tgx._ops.series.laplacian_entries import check_normalization
 from tgx._ops.sparse.features import to_dense
 from tgx.graph.coarsening import checked_batch
@@ -86,12 +87,15 @@ class Eigenbasis(Movable):
                 "magnify rounding by as much: use normalization='sym'"
             )
 
+        def placed(array: np.ndarray) -> Tensor:
+            return to_device(torch.tensor(array, device="cpu"), device)
+
         with torch.inference_mode(False):  # so that a basis made in it can serve training
-            self.values: Tensor = torch.tensor(values[0] if batch is None else values, device=device)
-            self.vectors: Tensor = torch.tensor(vectors / np.sqrt(metric)[:, None], device=device)
-            self.mass: Tensor = torch.tensor(metric, device=device)
-            self._whole: Tensor = torch.tensor(np.stack([own.whole for own in modes]), device=device)
-            self._graph: Tensor = torch.tensor(graph, device=device)
+            self.values: Tensor = placed(values[0] if batch is None else values)
+            self.vectors: Tensor = placed(vectors / np.sqrt(metric)[:, None])
+            self.mass: Tensor = placed(metric)
+            self._whole: Tensor = placed(np.stack([own.whole for own in modes]))
+            self._graph: Tensor = placed(graph)
             self._blocks: Blocks | None = cut_into_blocks(self._graph)
         self._graphs_without_whole_modes: list[int] = [i for i, own in enumerate(modes) if not own.whole[0]]
 

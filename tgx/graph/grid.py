@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgx._ops.devices import cpu_by_default
 from tgx.graph.box_tree import BoxTree, assemble
 
 MAX_POINTS = 1 << 22
@@ -17,6 +18,7 @@ COARSEST = 4  # boxes an axis: with fewer, all of them touch
 FAR_BAND = 3  # the farthest child of a parent's neighbour
 
 
+@cpu_by_default
 def periodic_grid(
     shape: Sequence[int], leaf: int | Sequence[int], *, boundary: Literal["periodic", "zero"] = "periodic"
 ) -> BoxTree:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from tgx._ops.devices import to_float64
+
 CONTRAST = 1.6
 DARKEST = 0.14  # so that shading shows everywhere
 THINNEST = 1e-3  # of the longest axis; along a thinner one, rounding would show as speckle
@@ -14,7 +16,8 @@ def position_colors(pos: Tensor) -> Tensor:
         raise ValueError(f"pos must be [vertices, 3], got {list(pos.shape)}")
     if not pos.isfinite().all():
         raise ValueError(f"pos must be finite, but holds {pos[~pos.isfinite()][0].item()}")
-    centred = pos.detach().double() - pos.detach().double().mean(0)
+    pos = to_float64(pos.detach())
+    centred = pos - pos.mean(0)
     if not centred.any():
         return torch.full_like(centred, 0.5)
     centred = centred / centred.abs().max()

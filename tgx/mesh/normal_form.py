@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx._ops.devices import cpu_by_default
 from tgx.mesh.resampling import Resampled, renumber, unchanged
 from tgx.mesh.seams import SEAM, first_of_groups, rim_pairs
 from tgx.mesh.surface import (
@@ -20,6 +21,7 @@ from tgx.mesh.validation import check_mesh, name_of
 CRUMB = 0.02  # of the largest piece's area
 
 
+@cpu_by_default
 def normal_form(mesh: Data, pieces: int = 1) -> Resampled:
     """The surface on the CPU, centred, of area 1 and wound outwards. Its points are the mesh's vertices.
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx._ops.devices import cpu_by_default
 from tgx.mesh.geodesy.distances import geodesic_distance
 from tgx.mesh.seams import weld
 from tgx.mesh.surface import area, clean_faces
@@ -36,6 +37,7 @@ class MatchScores:
         return torch.searchsorted(reached, radii.contiguous(), right=True).double() / self.errors.numel()
 
 
+@cpu_by_default
 def match_scores(template: Data, predicted: Tensor, truth: Tensor) -> MatchScores:
     """Score ``predicted`` against ``truth``, two tensors of one shape that hold vertices of ``template``."""
     pos, face, first_twin = weld(template, "the template")

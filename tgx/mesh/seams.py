@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx._ops.devices import cpu_by_default
 from tgx.mesh.surface import area, clean_faces, components, longest_edges, rim_edges, sides
 from tgx.mesh.validation import check_mesh
 
@@ -23,6 +24,7 @@ class Welded(NamedTuple):
     first_twin: Tensor  # [V]; a vertex with no twin is its own
 
 
+@cpu_by_default
 def weld(mesh: Data, name: str = "the mesh") -> Welded:
     """Check a mesh, and join the vertices that coincide on its boundaries or at the two ends of an edge.
 

@@ -4,11 +4,15 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx._ops.devices import to_float64
 from tgx.mesh.surface import area
 
 
 def check_mesh(mesh: Data, name: str = "the mesh") -> tuple[Tensor, Tensor]:
-    """Return ``pos`` as detached float64 ``[V, 3]`` and ``face`` as int64 ``[3, F]``, on their device."""
+    """Return ``pos`` as detached float64 ``[V, 3]`` and ``face`` as int64 ``[3, F]``, on their device.
+
+    They come to the CPU from a device that has no float64.
+    """
     pos, face = getattr(mesh, "pos", None), getattr(mesh, "face", None)
     if not isinstance(pos, Tensor) or not isinstance(face, Tensor):
         raise ValueError(f"{name} needs the tensors pos [vertices, 3] and face [3, faces]")
@@ -27,12 +31,13 @@ def check_mesh(mesh: Data, name: str = "the mesh") -> tuple[Tensor, Tensor]:
             f"{name} has {len(pos)} vertices, but its triangle {int(bad[0])} is "
             f"{face[:, int(bad[0])].tolist()}, counting from 0"
         )
-    return pos.detach().to(torch.float64), face
+    pos = to_float64(pos.detach())
+    return pos, face.to(pos.device)
 
 
 def check_vertices(index: Tensor, vertices: int, name: str, mesh: str = "the mesh") -> Tensor:
     """Return indices of a mesh's vertices as int64."""
-    index = torch.as_tensor(index)
+    index = index if isinstance(index, Tensor) else torch.as_tensor(index, device="cpu")
     if index.numel() and (index.is_floating_point() or index.dtype == torch.bool):
         raise ValueError(f"{name} must hold vertex indices, got {index.dtype}")
     index = index.long()

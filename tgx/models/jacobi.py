@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, Parameter
 
+from tgx._ops.devices import to_float64
 from tgx._ops.sparse.features import Features, dropout, linear
 from tgx.filters import Jacobi
 from tgx.graph import Laplacian
@@ -76,5 +77,5 @@ class DecayingFilter(PolyFilter):
         self.eta.fill_(min(1, 1 / self.gamma))  # so that no γ starts above 1
 
     def _coefficients(self) -> Tensor:
-        ratios = self.gamma * self.eta.double().tanh()
-        return self.theta.double() * torch.cat([ratios.new_ones(1), ratios.cumprod(0)]).unsqueeze(1)
+        ratios = self.gamma * to_float64(self.eta).tanh()
+        return to_float64(self.theta) * torch.cat([ratios.new_ones(1), ratios.cumprod(0)]).unsqueeze(1)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tgx._checks import check_sizes
 from tgx._migrations.fields import complete_means, complete_pickle
+from tgx._ops.devices import cpu_by_default
 from tgx.graph import BoxTree, cluster_tree, periodic_grid
 from tgx.models._parts.h_matrix import compress
 from tgx.nn import BoxConv, BoxPool, BoxUnpool
@@ -117,13 +118,14 @@ class MNN(torch.nn.Module):
             self.register_buffer(f"{side}_std", torch.ones(count))
 
     @classmethod
+    @cpu_by_default
     def from_matrix(cls, A: Tensor, tree: BoxTree, rank: int) -> Self:
         """The linear network v ↦ A v of A's H-matrix, in A's dtype and on its device.
 
         Each box's bases are the leading singular vectors of its admissible block row and block column.
         ``A`` is ``[points, points]``, with a grid's points row by row.
         """
-        A = torch.as_tensor(A).detach()
+        A = A.detach() if isinstance(A, Tensor) else torch.as_tensor(A)
         net = cls(tree, rank, depth=1, sharing="local", act=None, bias=False)
         weights = compress(A, net.tree, rank)
         net.to(A.device, A.dtype).load_state_dict(net.state_dict() | weights)
@@ -160,7 +162,9 @@ class MNN(torch.nn.Module):
         A float64 mean keeps 14 digits even in a float32 network, and float64 fields get the use of them.
         """
         given = {"x_mean": x_mean, "x_std": x_std, "y_mean": y_mean, "y_std": y_std}
-        given = {name: torch.atleast_1d(torch.as_tensor(value)) for name, value in given.items()}
+        given = {
+            name: torch.atleast_1d(torch.as_tensor(value, device="cpu")) for name, value in given.items()
+        }
         for name, value in given.items():
             if value.shape != (shape := self.get_buffer(name).shape):
                 raise ValueError(f"{name} must have shape {list(shape)}, got {list(value.shape)}")
@@ -170,7 +174,7 @@ class MNN(torch.nn.Module):
             self.get_buffer(name).copy_(value.detach())
         for name in "x_mean", "y_mean":
             held = self.get_buffer(name)
-            self.get_buffer(f"{name}_rest").copy_(given[name].detach().to(held.device) - held)
+            self.get_buffer(f"{name}_rest").copy_(given[name].detach() - held.cpu())
         self.trained_on = None
 
     def reset_parameters(self) -> None:
@@ -186,11 +190,10 @@ class MNN(torch.nn.Module):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         layout = dict(config["tree"])
-        with torch.device("cpu"):
-            if "pos" in layout:
-                tree = cluster_tree(torch.tensor(layout.pop("pos"), dtype=torch.float64), **layout)
-            else:
-                tree = periodic_grid(**layout)
+        if "pos" in layout:
+            tree = cluster_tree(torch.tensor(layout.pop("pos"), dtype=torch.float64, device="cpu"), **layout)
+        else:
+            tree = periodic_grid(**layout)
         net = cls(tree, **config["arguments"])
         net.channel_axis, net.trained_on = config["channel_axis"], config["trained_on"]
         return net

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.utils import coalesce, to_undirected
 
 from tgx._migrations.nodes import pickled_preprocessing, scaling_state
+from tgx._ops.devices import cpu_by_default
 from tgx._ops.dispatch import is_portable
 from tgx._ops.sparse.features import Features, SparseFeatures, to_dense
 from tgx.graph import Laplacian
@@ -60,6 +61,7 @@ class Preprocessing(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"normalize={self.normalize!r}, undirected={self.undirected}"
 
+    @cpu_by_default
     def fit(self, x: Tensor, guarded: bool = True, indicators: list[bool] | None = None) -> None:
         """Unless ``guarded``, it sets no bounds, and features are rounded before they are centred.
 

@@ -7,6 +7,7 @@ from torch_geometric.data import Data
 
 from tgx._checks import check_count
 from tgx._migrations.shapes import upgrade_matcher
+from tgx._ops.devices import cpu_by_default, default_device, float64_device
 from tgx.mesh.normal_form import normal_form, piece_areas
 from tgx.mesh.resampling import Resampled, to_resolution
 from tgx.mesh.validation import check_mesh, check_vertices, name_of
@@ -78,9 +79,7 @@ class ShapeMatcher(nn.Module):
         self.template_face.copy_(face)
         self.template_points.copy_(points)
         if design == "diffusion":
-            surface = to_resolution(surface, resolution)
-            modes = low_modes(surface.pos, surface.face)
-            self.template_vectors.copy_(interpolate(modes.vectors, surface.corners, surface.weights))
+            self.template_vectors.copy_(_modes_at_points(surface, resolution))
 
     def _build(
         self, arguments: dict[str, Any], sizes: dict[str, int], experience: Experience | None = None
@@ -89,8 +88,8 @@ class ShapeMatcher(nn.Module):
         check_experience(experience)
         self.arguments, self.sizes, self.experience = arguments, sizes, experience
         self.design, self.resolution = arguments["design"], arguments["resolution"]
-        vertices = sizes["vertices"]
-        self.register_buffer("template_pos", torch.zeros(vertices, 3, dtype=torch.float64))
+        vertices, wide = sizes["vertices"], float64_device(default_device())
+        self.register_buffer("template_pos", torch.zeros(vertices, 3, dtype=torch.float64, device=wide))
         self.register_buffer("template_face", torch.zeros(3, sizes["faces"], dtype=torch.int64))
         self.register_buffer("template_points", torch.zeros(sizes["points"], dtype=torch.int64))
         self.network: DiffusionNetwork | PaperNetwork | ExtrinsicNetwork
@@ -168,12 +167,16 @@ class ShapeMatcher(nn.Module):
         super().__setstate__(state)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
-        pos = self.template_pos  # which a cast must not round
-        super()._apply(*args, **kwargs)
-        if not pos.is_meta:
-            self.template_pos = pos.to(self.template_face.device)
+        pos = self.template_pos  # which neither a cast nor a device without float64 must round
+        self.register_buffer("template_pos", None)
+        try:
+            super()._apply(*args, **kwargs)
+        finally:
+            device = float64_device(self.template_face.device)
+            self.template_pos = torch.empty_like(pos, device=device) if pos.is_meta else pos.to(device)
         return self
 
+    @cpu_by_default
     def _check_fit(self, surface: Resampled, matches: Tensor, name: str) -> None:
         template = normal_form(self.template, self.sizes["pieces"])
         if reason := misfit(surface, template, self.experience, matches):
@@ -183,6 +186,7 @@ class ShapeMatcher(nn.Module):
                 "or force=True in Python"
             )
 
+    @cpu_by_default
     def _prepared(self, surface: Resampled) -> Inputs:
         return self._moved(self._inputs(to_resolution(surface, self.resolution)))
 
@@ -207,11 +211,18 @@ class ShapeMatcher(nn.Module):
         return weight, chosen(self.classes.bias)
 
 
+@cpu_by_default
+def _modes_at_points(surface: Resampled, resolution: int) -> Tensor:
+    surface = to_resolution(surface, resolution)
+    return interpolate(low_modes(surface.pos, surface.face).vectors, surface.corners, surface.weights)
+
+
 def interpolate(values: Tensor, corners: Tensor, weights: Tensor) -> Tensor:
     gathered = values.index_select(0, corners.flatten()).unflatten(0, corners.shape)
     return (gathered * weights.unsqueeze(2)).sum(1)
 
 
+@cpu_by_default
 def registered_points(shape: Data) -> Tensor:
     """A shape's vertex for each registered point: its ``point_index``, or all vertices in order."""
     points = getattr(shape, "point_index", None)

@@ -13,6 +13,7 @@ from tgx._checks import check_sizes
 from tgx._migrations.layers import pickled_box_layer
 from tgx._ops.blocks.operator import add_bias, block_product
 from tgx._ops.blocks.plan import BlockPlan, Groups, plan_blocks, plan_of
+from tgx._ops.devices import cpu_by_default, default_device
 from tgx._ops.dispatch import is_portable
 from tgx.graph.box_tree import BoxTree
 from tgx.nn._parts.inputs import check_not_pair
@@ -51,7 +52,12 @@ def check_tree(tree: BoxTree, shared: bool | None) -> tuple[BoxTree, bool]:
 
 def keep_indices(module: torch.nn.Module, name: str, value: Tensor) -> None:
     """Outside the state_dict, and a copy: autograd cannot save a tree that was built in inference mode."""
-    module.register_buffer(name, value.to(torch.get_default_device(), copy=True), persistent=False)
+    module.register_buffer(name, value.to(default_device(), copy=True), persistent=False)
+
+
+@cpu_by_default
+def _plan_buffers(edge_index: Tensor, kind: Tensor) -> dict[str, Tensor]:
+    return dict(zip(_PLAN_BUFFERS, plan_blocks(edge_index, kind).tensors(), strict=True))
 
 
 class BoxLayer(Layer):
@@ -78,9 +84,7 @@ class BoxLayer(Layer):
         self.num_sources, self.num_targets = (links.edge_index.amax(1) + 1).tolist()
         for name, value in zip(Links._fields[:4], links[:4], strict=True):
             keep_indices(self, name, value)
-        for name, value in zip(
-            _PLAN_BUFFERS, plan_blocks(links.edge_index, links.kind).tensors(), strict=True
-        ):
+        for name, value in _plan_buffers(links.edge_index, links.kind).items():
             keep_indices(self, name, value)
         self._out, self._has_bias = out_channels, bias
         self._num_kinds, self._num_biases = int(links.kind.max()) + 1, int(links.bias_kind.max()) + 1
@@ -132,9 +136,7 @@ class BoxLayer(Layer):
         return y.reshape(*x.shape[:-2], *y.shape[1:])
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        pickled_box_layer(
-            attributes, lambda *edges: dict(zip(_PLAN_BUFFERS, plan_blocks(*edges).tensors(), strict=True))
-        )
+        pickled_box_layer(attributes, _plan_buffers)
         super().__setstate__(attributes)
 
     def message(self, x_j: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from tgx._ops.devices import to_device, to_float64
 from tgx._ops.dispatch import needs_plain_torch
 from tgx.filters import Chebyshev
 from tgx.graph.cache import LaplacianCache
@@ -85,8 +86,8 @@ class FavardFilter(PolynomialLayer):
         return Chebyshev(self.K).response(self._chebyshev().view(self.theta.shape).to(self.theta.dtype), lam)
 
     def _chebyshev(self) -> Tensor:
-        theta, g = self.theta.double(), self.shift.double()
-        b = self.scale.double().clamp(min=SMALLEST_SCALE)
+        theta, g = to_float64(self.theta), to_float64(self.shift)
+        b = to_float64(self.scale).clamp(min=SMALLEST_SCALE)
         # a = -t, and t T_k = (T_(k+1) + T_|k-1|) / 2
         degree = torch.arange(self.K + 1, device=theta.device)
         is_first = (degree == 0).to(theta.dtype)
@@ -101,7 +102,7 @@ class FavardFilter(PolynomialLayer):
                 f"the basis of degree {self.K} has blown up: its series reaches {total.abs().max():.0e}, "
                 f"with scales down to {b.min():.3g}. Lower K or the learning rate"
             )
-        return total
+        return to_device(total, self.theta.device)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.K}, channels={self.channels})"

@@ -5,7 +5,9 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import Parameter, is_lazy
 
+from tgx._ops.devices import float64_device, to_device, to_float64
 from tgx.filters.basis import Basis
+from tgx.filters.values import on_cpu
 from tgx.graph.cache import LaplacianCache
 from tgx.nn._parts.constraints import CONSTRAINTS
 from tgx.nn._parts.layer import LAZY
@@ -98,7 +100,7 @@ class PolyFilter(PolynomialLayer):
     def _starting_theta(self, init: Tensor | Sequence[float]) -> Tensor:
         if callable(init):
             raise TypeError("init takes coefficients, not a response h: pass basis.fit(h)")
-        start = torch.as_tensor(init, dtype=torch.float64, device="cpu").detach()
+        start = on_cpu(init).detach()
         shape = self._shapes(None if self.channels == LAZY else self.channels)["theta"]
         if start.shape not in (shape, shape[:1]):
             raise ValueError(f"init must have shape {list(shape)} for {self.basis}, got {list(start.shape)}")
@@ -138,7 +140,7 @@ class PolyFilter(PolynomialLayer):
 
         super()._apply(convert_but_keep_digits, *args, **kwargs)
         if not self.theta.is_meta:
-            self._to_chebyshev = self._to_chebyshev.to(self.theta.device)
+            self._to_chebyshev = self._to_chebyshev.to(float64_device(self.theta.device))
         return self
 
     def _make_room_for(self, values: Tensor) -> None:
@@ -160,14 +162,15 @@ class PolyFilter(PolynomialLayer):
 
     def response(self, lam: Tensor | Sequence[float] | float) -> Tensor:
         """The filter at eigenvalues in [0, 2]: ``lam.shape``, or ``[*lam.shape, channels]``."""
-        return self.basis.response(self._coefficients().to(self.theta.dtype), lam)
+        return self.basis.response(self._coefficients().to(self.theta), lam)
 
     def _coefficients(self) -> Tensor:
         """In this basis and float64, with the shape of ``theta``."""
-        return CONSTRAINTS[self.constraint].apply(self.theta.double())
+        return CONSTRAINTS[self.constraint].apply(to_float64(self.theta))
 
     def _chebyshev(self) -> Tensor:
-        return self._to_chebyshev.to(self.theta.device) @ self._coefficients().view(self.basis.K + 1, -1)
+        coefficients = self._coefficients().view(self.basis.K + 1, -1)
+        return to_device(self._to_chebyshev.to(coefficients.device) @ coefficients, self.theta.device)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.basis}, channels={self.channels}, constraint={self.constraint})"

@@ -30,5 +30,5 @@ def plain_legend(ax: Axes, entries: Sequence[tuple[Artist, str]], **options: Any
 
 def as_array(values: Any) -> np.ndarray:
     if isinstance(values, torch.Tensor):
-        return values.double().numpy(force=True)
+        return values.cpu().double().numpy(force=True)
     return np.asarray(values, dtype=float)

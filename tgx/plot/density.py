@@ -39,7 +39,7 @@ def _moments(laplacian: Laplacian) -> np.ndarray:
     probes = probes.to(laplacian.device, torch.float32).unsqueeze(1)
     matrix = matrix.cast(torch.float32)
     traces = torch.stack([(term * probes).sum() for term in terms(matrix, probes, MOMENTS)])
-    moments = (traces / traces[0]).double().numpy(force=True)
+    moments = (traces / traces[0]).cpu().double().numpy(force=True)
     if len(bad := np.flatnonzero(~(abs(moments) < 2))):  # on [0, 2] they are at most 1, and noise
         raise ValueError(
             f"the graph's spectrum leaves [0, 2] (moment {bad[0]} is {moments[bad[0]]:.3g}): it is directed, "

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch.nn.parameter import is_lazy
 
+from tgx._ops.devices import cpu_by_default
 from tgx._ops.patches.reference import VARIANCE_FLOOR
 from tgx.nn import GMMConv
 from tgx.plot.canvas import as_array, figure_of, new_figure
@@ -24,6 +25,7 @@ class _Profile(NamedTuple):
     weights: np.ndarray
 
 
+@cpu_by_default
 def kernels(
     layer: GMMConv, *, coordinates: Sequence[int] | None = None, polar: bool = False, ax: Axes | None = None
 ) -> Figure:

@@ -8,6 +8,7 @@ from matplotlib.ticker import PercentFormatter
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx._ops.devices import cpu_by_default
 from tgx.mesh.colors import position_colors
 from tgx.mesh.surface import clean_faces, vertex_areas
 from tgx.mesh.validation import check_mesh, check_vertices
@@ -19,6 +20,7 @@ LARGEST_ERROR = 0.25
 PIXELS, MARGIN = 1200, 12  # along a picture's longer side; twice what is shown, which smooths its edges
 
 
+@cpu_by_default
 def princeton_curve(errors: Mapping[str, Tensor], *, ax: Axes | None = None) -> Figure:
     """Draw the share of vertices matched within each error, up to 0.25, and return the figure.
 
@@ -47,6 +49,7 @@ def princeton_curve(errors: Mapping[str, Tensor], *, ax: Axes | None = None) -> 
     return figure_of(ax)
 
 
+@cpu_by_default
 def correspondence(template: Data, mesh: Data, match: Tensor) -> Figure:
     """Draw a template beside a mesh that takes its colours from it, and return the figure.
 

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from tgx._ops.devices import cpu_by_default
 from tgx.filters import Basis
 from tgx.graph import Laplacian
 from tgx.plot.canvas import as_array, figure_of, new_figure, plain_legend
@@ -23,6 +24,7 @@ LEGEND_COLUMNS = 3
 BINS = 41  # odd, so that the spike which many graphs have at λ = 1 is in the middle of one
 
 
+@cpu_by_default
 def responses(
     filters: Mapping[str, Callable[[Tensor], Tensor]],
     *,
@@ -69,6 +71,7 @@ def responses(
     return figure_of(ax)
 
 
+@cpu_by_default
 def polynomials(basis: Basis, *, ax: Axes | None = None) -> Figure:
     """Draw the K + 1 polynomials of a basis on [0, 2], coloured by their index, and return the figure.
 

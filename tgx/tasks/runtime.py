@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,10 +19,12 @@ def choose_device(device: Device) -> torch.device:
         chosen = torch.device(device)
     except RuntimeError:
         chosen = None
-    if chosen is None or chosen.type not in ("cpu", "cuda"):
-        raise ValueError(f"unknown device {str(device)!r}: use cpu, cuda or cuda:N")
-    if chosen.type == "cuda" and not 0 <= (chosen.index or 0) < (count := torch.cuda.device_count()):
-        raise ValueError(f"cannot use {device}: PyTorch finds {count or 'no'} CUDA device(s)")
+    accelerator = torch.accelerator.current_accelerator()
+    if chosen is None or chosen.type not in ("cpu", "cuda", "mps", accelerator and accelerator.type):
+        raise ValueError(f"unknown device {str(device)!r}: use cpu, cuda, cuda:N or mps")
+    if chosen.type != "cpu" and not 0 <= (chosen.index or 0) < (count := _module(chosen).device_count()):
+        kind = chosen.type.upper()
+        raise ValueError(f"cannot use {device}: PyTorch finds {count or 'no'} {kind} device(s)")
     return chosen
 
 
@@ -33,9 +36,12 @@ def check_seed(seed: int) -> None:
 def seeded(seed: int, run: int, device: torch.device) -> Iterator[None]:
     """Give a run a random stream of its own, and put back the caller's afterwards."""
     state = int(np.random.SeedSequence([seed, run]).generate_state(1)[0])
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    before = random_state(device)
+    try:
         _seed(state, device)
         yield
+    finally:
+        restore_random_state(before, device)
 
 
 def part_streams(rank: int, count: int, device: torch.device) -> None:
@@ -45,14 +51,14 @@ def part_streams(rank: int, count: int, device: torch.device) -> None:
 
 
 def random_state(device: torch.device) -> dict[str, torch.Tensor]:
-    on_gpu = {"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}
+    on_gpu = {} if device.type == "cpu" else {device.type: _module(device).get_rng_state(device)}
     return {"cpu": torch.get_rng_state(), **on_gpu}
 
 
 def restore_random_state(state: dict[str, torch.Tensor], device: torch.device) -> None:
     torch.set_rng_state(state["cpu"])
-    if device.type == "cuda" and "cuda" in state:
-        torch.cuda.set_rng_state(state["cuda"], device)
+    if device.type != "cpu" and device.type in state:
+        _module(device).set_rng_state(state[device.type], device)
 
 
 def _seed(state: int, device: torch.device) -> None:
@@ -60,3 +66,9 @@ def _seed(state: int, device: torch.device) -> None:
     if device.type == "cuda":
         with torch.cuda.device(device):
             torch.cuda.manual_seed(state)
+    elif device.type != "cpu":
+        _module(device).manual_seed(state)
+
+
+def _module(device: torch.device) -> Any:
+    return torch.get_device_module(device)

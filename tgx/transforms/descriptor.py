@@ -6,6 +6,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from tgx._checks import check_count
+from tgx._ops.devices import cpu_by_default, to_device
 from tgx.mesh.seams import weld
 from tgx.mesh.spectrum import Spectrum, piece_spectra
 
@@ -21,13 +22,14 @@ class Descriptor(BaseTransform):
     def _describe(self, pos: Tensor, face: Tensor) -> Tensor:
         raise NotImplementedError
 
+    @cpu_by_default
     def forward(self, data: Data) -> Data:
         pos, face, first_twin = weld(data)
         old = data.x if self.cat else None
         if old is not None and (old.dim() not in (1, 2) or len(old) != len(pos)):
             raise ValueError(f"x needs a row for each of {len(pos)} vertices, got shape {list(old.shape)}")
         dtype = old.dtype if old is not None and old.is_floating_point() else torch.get_default_dtype()
-        new = self._describe(pos, face).to(pos.device, dtype)[first_twin]
+        new = to_device(self._describe(pos, face).to(pos.device, dtype)[first_twin], data.pos.device)
         data.x = new if old is None else torch.column_stack([old.to(dtype), new])
         return data
 

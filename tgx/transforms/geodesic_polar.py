@@ -5,6 +5,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
+from tgx._ops.devices import cpu_by_default
 from tgx.mesh.geodesy.polar import (
     TIE,
     Patches,
@@ -50,6 +51,7 @@ class GeodesicPolar(BaseTransform):
             raise ValueError(f"radius must be finite, since distances are divided by it, got {radius}")
         self.radius, self.max_neighbors, self.origin = radius, max_neighbors, origin
 
+    @cpu_by_default
     def forward(self, data: Data) -> Data:
         pos, face, first_twin = weld(data)
         values = None if self.origin is None else vertex_values(data, self.origin)
@@ -61,8 +63,8 @@ class GeodesicPolar(BaseTransform):
         theta = theta.masked_fill(theta >= math.tau, 0)  # the cast may round up to a full turn
         for key in stale_keys(data):
             del data[key]
-        data.edge_index = patches.edge_index
-        data.edge_attr = torch.stack([(patches.rho / self.radius).to(dtype), theta], dim=1)
+        polar = torch.stack([(patches.rho / self.radius).to(dtype), theta], dim=1)
+        data.edge_index, data.edge_attr = patches.edge_index.to(data.pos.device), polar.to(data.pos.device)
         return data
 
     def _face_centroid(self, patches: Patches, vertices: int) -> Patches:

@@ -28,13 +28,13 @@ class IntrinsicLaplacian(BaseTransform):
         weights = shares @ (diags_array(stiffness.diagonal()) - stiffness) @ shares.T
         entries, areas = ((weights + weights.T) / 2).tocsr().sorted_indices().tocoo(), shares @ areas
         dtype = torch.promote_types(data.pos.dtype, torch.float32)
-        mass = torch.from_numpy(areas).to(pos.device, dtype)
+        mass = torch.from_numpy(areas).to(data.pos.device, dtype)
         if not (mass.isfinite() & (mass > 0)).all():
             raise ValueError(
                 f"areas of {areas.min():g} to {areas.max():g} do not fit {dtype}: scale pos, or use float64"
             )
         ends = np.stack([entries.row, entries.col])
-        data.edge_index = torch.from_numpy(ends).to(pos.device, torch.int64)
-        data.edge_weight = torch.from_numpy(entries.data).to(pos.device, dtype)
+        data.edge_index = torch.from_numpy(ends).to(data.pos.device, torch.int64)
+        data.edge_weight = torch.from_numpy(entries.data).to(data.pos.device, dtype)
         data.mass, data.edge_attr = mass, None
         return data

@@ -1,7 +1,7 @@
-import torch
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
+from tgx._ops.devices import float64_device, to_device, to_float64
 from tgx._ops.series.laplacian_entries import degrees_of
 from tgx.graph.edges import check_indices, check_length, check_positive, edge_list, graph_of
 from tgx.graph.pattern import agree
@@ -24,7 +24,8 @@ class LaplacianDegree(BaseTransform):
         check_indices(edge_index, data.num_nodes, "edge_index")
         check_length(weight, "edge_weight", edge_index.size(1), "edges")
         check_positive(weight, "edge_weight", allow_zero=True)
-        weight = None if weight is None else weight.to(torch.float64).flatten()
-        degrees = degrees_of(edge_index, weight, data.num_nodes)
-        data.degree = degrees[:, 0].contiguous() if agree(*degrees.unbind(1)) else degrees
+        weight = None if weight is None else to_float64(weight).flatten()
+        degrees = degrees_of(edge_index.to(float64_device(edge_index.device)), weight, data.num_nodes)
+        degrees = degrees[:, 0].contiguous() if agree(*degrees.unbind(1)) else degrees
+        data.degree = to_device(degrees, edge_index.device)
         return data

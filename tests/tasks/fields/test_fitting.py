@@ -1,18 +1,13 @@
-import itertools
-from copy import deepcopy
-
 import pytest
 import torch
 from torch.nn import Conv1d
 
-from tgx.graph import periodic_grid
-from tgx.models import MNN
 from tgx.tasks.budget import Budget
 from tgx.tasks.fields.fitting import fit_fields
 from tgx.tasks.fields.samples import fit_normalization, split_samples
 from tgx.tasks.fields.scores import relative_errors
 from tgx.tasks.fields.settings import OperatorSettings, resolve
-from tgx.tasks.fields.steps import GraphedStep, Step, weighted_errors
+from tgx.tasks.fields.steps import Step, weighted_errors
 
 OPTIMIZERS = ["soap", "adam", "nadam"]
 
@@ -88,15 +83,3 @@ def test_the_time_includes_validation_and_the_whole_schedule(monkeypatch):
     assert 59.5 < fit.seconds <= 60
     assert 3 * 0.064 < costs[False] < 0.03 * 60
     assert max(rates[0], rates[-1]) < 0.1 < 0.95 < max(rates) <= 1
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_a_replayed_step_equals_an_eager_one(optimizer):
-    model, data = MNN(periodic_grid((16,), 2), act="gelu").cuda(), samples(32).to(torch.device("cuda"))
-    steps = [kind(deepcopy(model), data, settings(optimizer=optimizer), True) for kind in (Step, GraphedStep)]
-    for lr in itertools.islice(itertools.cycle([1e-3, 0.0, 3e-4]), 12):
-        batch = torch.randperm(32, device="cuda")[:8]
-        torch.testing.assert_close(*(step(batch, lr) for step in steps), rtol=1e-2, atol=0)
-    augmented = GraphedStep(model, data, settings(optimizer=optimizer, augment=True), True)
-    assert len({augmented(batch, 0.0).item() for _ in range(8)}) == 8  # each replay draws new shifts

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch_geometric.data import Data
 
+from tgx._ops.devices import cpu_by_default
 from tgx.datasets.nodes.npz_graph import read_npz_graph
 from tgx.datasets.nodes.words import some
 from tgx.models._parts.columns import Column
@@ -25,6 +26,7 @@ class ReadingNote(UserWarning):
     """A choice that was made in reading a graph."""
 
 
+@cpu_by_default
 def read_graph(
     path: str | os.PathLike | None = None,
     *,
@@ -84,7 +86,7 @@ def read_graph(
     dropped = [each for each in data.how_read["columns"] if each.get("reason", "ignored") != "ignored"]
     said = [f"dropped the column {each['name']!r}: {each['reason']}" for each in dropped if columns is None]
     for note in said + data.how_read["notes"]:
-        warnings.warn(note, ReadingNote, stacklevel=2)
+        warnings.warn(note, ReadingNote, stacklevel=3)
     return data
 
 

@@ -6,7 +6,10 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.utils import remove_self_loops, to_undirected
 
+from tgx._ops.devices import cpu_by_default
 
+
+@cpu_by_default
 def block_graph(
     num_nodes: int,
     homophily: float,

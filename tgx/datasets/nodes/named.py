@@ -10,6 +10,7 @@ from typing import Any
 
 from torch_geometric.data import Data
 
+from tgx._ops.devices import cpu_by_default
 from tgx._storage import locked
 from tgx.datasets.nodes import raw_files
 
@@ -33,6 +34,7 @@ _READERS: dict[str, Callable[[list[Path]], Data]] = {
 _DOWNLOAD_PREFIX = ".tgx-download-"
 
 
+@cpu_by_default
 def load_dataset(name: str, root: str | os.PathLike) -> Data:
     """Read a data set from its raw files, which are downloaded if they are not there.
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx._ops.devices import cpu_by_default
+
 MASKS = ("train_mask", "val_mask", "test_mask")
 _PAPER_SEEDS = (
     *(1941488137, 4198936517, 983997847, 4023022221, 4019585660),
@@ -14,6 +16,7 @@ _PAPER_SEEDS = (
 )
 
 
+@cpu_by_default
 def split_masks(
     data: Data, split: Literal["public", "dense", "fixed"], run: int, seed: int = 0
 ) -> tuple[Tensor, Tensor, Tensor]:

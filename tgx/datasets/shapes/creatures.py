@@ -7,6 +7,7 @@ import torch
 from torch_geometric.data import Data
 
 from tgx._checks import check_count
+from tgx._ops.devices import cpu_by_default
 
 ROUNDING_STEPS, BLENDING_STEPS = 24, 3
 LENGTHS, GIRTHS = (0.88, 1.15), (0.88, 1.12)
@@ -42,6 +43,7 @@ LEFT_LIMBS = {
 }
 
 
+@cpu_by_default
 def creatures(count: int, *, seed: int = 0) -> list[Data]:
     """Generate a figure with a head, a snout, arms, legs and feet, in random poses and proportions.
 

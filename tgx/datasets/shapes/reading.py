@@ -11,6 +11,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx._checks import naming
+from tgx._ops.devices import cpu_by_default
 from tgx.datasets.shapes.archives import read_faust_zip, read_npz_shapes
 from tgx.datasets.shapes.folders import find_meshes, find_point_files
 from tgx.mesh.io.files import read, read_bytes
@@ -19,6 +20,7 @@ from tgx.mesh.registration import FEWEST_POINTS, check_registered
 from tgx.mesh.validation import check_surface
 
 
+@cpu_by_default
 def read_shapes(path: str | os.PathLike[str]) -> list[Data]:
     """Read registered meshes. ``docs/meshes.md`` gives the layouts.
 
@@ -104,7 +106,7 @@ def _register_by_index(shapes: list[Data]) -> None:
         warnings.warn(
             f"{others[0].name} has other triangles than {first.name}{more}, so they may not be registered: "
             "vertex i is taken to be the same point in every mesh",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

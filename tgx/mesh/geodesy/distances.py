@@ -7,6 +7,7 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx._ops.devices import cpu_by_default
 from tgx.mesh.geodesy.polar import polar_patches
 from tgx.mesh.seams import weld
 from tgx.mesh.surface import length_graph, side_lengths, sides
@@ -21,6 +22,7 @@ FAR = 8
 BLOCK = 2**21
 
 
+@cpu_by_default
 def geodesic_distance(mesh: Data, source: Tensor, target: Tensor) -> Tensor:
     """The distance along ``mesh`` from each vertex of ``source`` to its partner in ``target``.
 

@@ -115,7 +115,7 @@ def align_origin(patches: Patches, values: Tensor) -> Patches:
         raise ValueError(f"values needs one number for each of {needed} vertices, got {list(values.shape)}")
     if len(bad := where(~values.isfinite())):
         raise ValueError(f"values must be finite, but vertex {int(bad[0])} has {float(values[bad[0]])}")
-    values = values.detach().to(patches.rho)
+    values = values.detach().to(patches.rho.device).to(patches.rho.dtype)
     rise = values.index_select(0, source) - values.index_select(0, target)
     x, y = patches.rho * patches.theta.cos(), patches.rho * patches.theta.sin()
     xx, xy, yy, xf, yf = (

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tgx._ops.devices import cpu_by_default, float64_device
 from tgx._storage import StrPath, write_atomically
 from tgx.datasets.fields.reading import read_inputs, read_positions
 from tgx.models import MNN
@@ -20,6 +21,7 @@ from tgx.tasks.runtime import Device, choose_device
 COARSEST_ROUNDING = 0.01  # of an input's spread
 
 
+@cpu_by_default
 def predict_operator(
     model: MNN | StrPath,
     x: Any,
@@ -65,6 +67,7 @@ def predict_operator(
             _check_digits(network)
 
     ordered = batch if rows is None else batch[..., rows]
+    device = float64_device(device) if double else device
     y = apply_in_chunks(network.eval().to(device), ordered.to(torch.float64 if double else dtype), progress)
     y = y.to(torch.float64 if dtype == torch.float64 or "y" in wide else torch.float32)
     y = y if rows is None else y[..., rows.argsort()]

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tgx._checks import check_choice, check_count
 from tgx._migrations.fields import complete_result, version_1_scales, version_1_weight
+from tgx._ops.devices import cpu_by_default, float64_device
 from tgx._storage import StrPath
 from tgx.datasets.fields.problems import PROBLEMS
 from tgx.datasets.fields.reading import Pairs, read_pairs
@@ -72,6 +73,7 @@ class TrainedOperator:
         vars(self).update(attributes)
 
 
+@cpu_by_default
 def train_operator(
     problem: Problem | None = None,
     *,
@@ -139,7 +141,9 @@ def train_operator(
     if problem is not None:
         count = samples or SAMPLES[problem[-2:]]
         with ranks.leader_first():
-            data = PROBLEMS[problem](count, seed=seed, root=root, device=device, progress=progress)
+            data = PROBLEMS[problem](
+                count, seed=seed, root=root, device=float64_device(device), progress=progress
+            )
     assert data is not None
     pairs = read_pairs(data, dim)
     if points is not None:
@@ -189,6 +193,8 @@ def train_operator(
             model.set_normalization(*normalization[:4])
             model.channel_axis, model.trained_on = channel_axis, trained_on
             stop.save(model, out)
+
+    model.to(float64_device(device) if wide else device)
 
     def predict(part: Tensor) -> Tensor:
         return apply_in_chunks(model, x[part].to(torch.result_type(x, y))).view(y[part].shape)

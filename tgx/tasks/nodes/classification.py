@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx._ops.devices import cpu_by_default
 from tgx._progress import progress_bar
 from tgx._storage import StrPath
 from tgx.distributed.ranks import Ranks
@@ -45,6 +46,7 @@ class Classification:
     probabilities: Tensor = field(repr=False)
 
 
+@cpu_by_default
 def classify(
     data: Data,
     *,

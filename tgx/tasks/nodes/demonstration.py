@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tgx._ops.devices import cpu_by_default
 from tgx._storage import StrPath
 from tgx.datasets.nodes.generated import block_graph
 from tgx.tasks.nodes import outputs
@@ -23,6 +24,7 @@ class Demonstration:
     differ: Classification
 
 
+@cpu_by_default
 def demo(
     *, out: StrPath = "tgx-demo", seed: int = 0, device: Device = None, progress: bool = True
 ) -> Demonstration:

@@ -62,7 +62,8 @@ class GraphPart(WholeGraph):
         with ranks.failing_together():
             edges, weight = model.preprocessing.edges(edges[:, near].to(y.device), weight, len(y))
         laplacian = PartitionedLaplacian(edges, nodes, weight, self_loops=model.self_loops)
-        self.inputs = model.prepare(inputs.features(model, data.x, nodes), laplacian)
+        x, graph = model.prepare(inputs.features(model, data.x, nodes), laplacian)
+        self.inputs = inputs.moved(x, y.device), graph
 
     def gradients(self, model: Any, train: Tensor) -> Iterator[None]:
         self._share_of_loss(model, train).backward()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx._ops.sparse.features import Features
+from tgx._ops.sparse.features import Features, Pattern, SparseFeatures
 from tgx.graph.edges import graph_of
 from tgx.models._parts.classifier import NodeClassifier
 
@@ -74,25 +74,31 @@ def is_sparse(x: Tensor) -> bool:
 
 def prepare(model: NodeClassifier, data: Data, device: torch.device | None = None) -> tuple[Features, Any]:
     """The model's inputs, in its dtype and by default on its device."""
-    x = features(model, data.x, device=device)
-    edges = graph_of(data)
-    weight = data.edge_weight
+    parameter, weight = next(model.parameters()), data.edge_weight
+    device = device or parameter.device
     if weight is not None:
-        weight = weight.detach().to(
-            x.device, torch.promote_types(next(model.parameters()).dtype, torch.float32)
-        )
-    return model.prepare(x, edges.to(x.device), weight)
+        weight = weight.detach().to(device, torch.promote_types(parameter.dtype, torch.float32))
+    x, graph = model.prepare(features(model, data.x), graph_of(data).to(device), weight)
+    return moved(x, device), graph
 
 
-def features(
-    model: NodeClassifier, x: Tensor, nodes: Tensor | None = None, device: torch.device | None = None
-) -> Tensor:
-    """The raw rows of ``nodes``, by default all. All of x decides their layout, so that ranks agree on it."""
-    parameter, x = next(model.parameters()), x.detach()
+def moved(x: Features, device: torch.device) -> Features:
+    if isinstance(x, Tensor):
+        return x.to(device)
+    rowptr, col, value = (each.to(device) for each in (x.pattern.rowptr, x.pattern.col, x.value))
+    return SparseFeatures(Pattern(rowptr, col, x.pattern.shape), value)
+
+
+def features(model: NodeClassifier, x: Tensor, nodes: Tensor | None = None) -> Tensor:
+    """The raw rows of ``nodes``, by default all. All of x decides their layout, so that ranks agree on it.
+
+    They are on the CPU, since scaling them may need float64 or a sparse layout, which not every device has.
+    """
+    parameter, x = next(model.parameters()), x.detach().cpu()
     sparse, dtype = is_sparse(x), torch.promote_types(_exact_dtype(x), parameter.dtype)
     if nodes is not None:
         x = (x if x.layout == torch.strided else x.to_sparse_coo()).index_select(0, nodes.to(x.device))
-    return (x.to_sparse_csr() if sparse else x).to(device or parameter.device, dtype)
+    return (x.to_sparse_csr() if sparse else x).to(dtype)
 
 
 def _exact_dtype(x: Tensor) -> torch.dtype:

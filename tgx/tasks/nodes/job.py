@@ -71,7 +71,7 @@ class NodeJob:
                 + (advice if not count else "")
             )
         if data.edge_attr is not None and data.edge_attr.shape[1:] in ((), (1,)):
-            warnings.warn("edge_attr is unused; to weigh the edges, give it as edge_weight", stacklevel=3)
+            warnings.warn("edge_attr is unused; to weigh the edges, give it as edge_weight", stacklevel=4)
 
     def settle(self, held: dict[str, Any]) -> None:
         """Take each open choice from the job that a checkpoint holds, or else from the data."""

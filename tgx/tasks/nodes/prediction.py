@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from tgx._ops.devices import cpu_by_default
 from tgx._storage import StrPath
 from tgx.datasets.nodes.words import folded, some
 from tgx.models import MNN, load
@@ -36,6 +37,7 @@ class Prediction:
     probabilities: Tensor = field(repr=False)
 
 
+@cpu_by_default
 def predict(
     model: NodeClassifier | StrPath,
     data: Data,
@@ -110,7 +112,7 @@ def _labels_as_numbered(network: NodeClassifier, data: Data, class_names: list[s
                 raise ValueError(
                     f"no label is known: there is no {problem}; rename the labels, or leave them out"
                 )
-            warnings.warn(f"there is no {problem}, so those nodes count as wrong", stacklevel=3)
+            warnings.warn(f"there is no {problem}, so those nodes count as wrong", stacklevel=4)
         return numbers
     if "class_names" not in data and y.max() >= len(class_names):
         raise ValueError(
@@ -125,7 +127,7 @@ def _nodes_to_score(network: NodeClassifier, data: Data, labelled: Tensor) -> tu
         if labelled.any():
             warnings.warn(
                 "the model has no record of its training, so its score includes any training nodes",
-                stacklevel=3,
+                stacklevel=4,
             )
         return labelled, None
     seen = labelled & find_seen(network.seen_nodes, data) if labelled.any() else labelled

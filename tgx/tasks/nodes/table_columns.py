@@ -58,5 +58,5 @@ def as_trained(model: NodeClassifier, data: Data) -> Data:
 
     x, notes = recode(data, columns)
     for note in notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(note, stacklevel=4)
     return copy(data).update({"x": torch.from_numpy(x)})

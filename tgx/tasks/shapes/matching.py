@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx._checks import check_amount, check_count
+from tgx._ops.devices import cpu_by_default
 from tgx._storage import StrPath, write_atomically
 from tgx.datasets.shapes.folders import find_meshes, find_point_files
 from tgx.datasets.shapes.reading import read_shapes
@@ -50,6 +51,7 @@ class TrainedMatcher:
     model: ShapeMatcher = field(repr=False)
 
 
+@cpu_by_default
 def train_matcher(
     shapes: Shapes,
     *,
@@ -152,6 +154,7 @@ def train_matcher(
     )
 
 
+@cpu_by_default
 def evaluate_matcher(
     model: ShapeMatcher | StrPath,
     shapes: Shapes,
@@ -195,7 +198,7 @@ def evaluate_matcher(
         warnings.warn(
             "this model does not record its training shapes (no version 1 file does), so all shapes are "
             "scored, and any that it was trained on flatter it",
-            stacklevel=2,
+            stacklevel=3,
         )
     left_out = None if matcher.experience is None else len(meshes) - len(scored)
     scores = score_shapes(matcher, scored, refine=refine, left_out=left_out, progress=progress)
@@ -204,6 +207,7 @@ def evaluate_matcher(
     return scores
 
 
+@cpu_by_default
 def predict_matches(
     model: ShapeMatcher | StrPath,
     mesh: Data | StrPath,
@@ -260,7 +264,7 @@ def _score_held_out(
         failure = (
             f"{'drawing the curve' if scores else 'scoring'} failed: {str(error) or type(error).__name__}"
         )
-        warnings.warn(f"the model is trained, but {failure}", stacklevel=3)
+        warnings.warn(f"the model is trained, but {failure}", stacklevel=4)
         return scores, failure
     return scores, None
 
