@@ -6,39 +6,51 @@ exclude_docs: _mkdocs/*.py
 
 nav:
   - Overview: index.md
-  - Start:
-      - Choosing a layer: choosing.md
-      - Moving from PyG: from-pyg.md
-      - In a PyG pipeline: contracts.md
-      - Limits: limits.md
-      - Benchmarks: benchmarks.md
+  - Installing: install.md
+  - Tutorials:
+      - tutorials/speed_up_pyg.md
+      - Design a filter: tutorials/design_a_filter.md
+      - tutorials/classify_a_table.md
+      - tutorials/match_shapes.md
+      - tutorials/learn_a_pde.md
+  - Ideas:
+      - explained/series.md
+      - explained/patch.md
+      - explained/h-matrix.md
   - Jobs:
-      - Classifying nodes: classify.md
-      - Shape correspondence: matching.md
-      - Maps between fields: operators.md
-      - Scaling: scaling.md
-      - Resuming: resuming.md
-      - Model files: model-files.md
+      - classify.md
+      - data.md
+      - scaling.md
+      - matching.md
+      - meshes.md
+      - operators.md
+      - problems.md
+      - saving.md
   - Layers:
-      - Spectral layers: spectral.md
-      - Bases and filter design: filters.md
-      - Eigenbasis layers: eigenbasis.md
-      - Patch layers: patches.md
-      - Pooling: pooling.md
-      - The multiscale network: multiscale.md
-  - Data:
-      - Graphs: data.md
-      - Meshes: meshes.md
-      - Geodesics: geodesics.md
-      - Descriptors: descriptors.md
-      - PDE problems: problems.md
-  - API reference:
+      - choosing.md
+      - from-pyg.md
+      - spectral.md
+      - filters.md
+      - eigenbasis.md
+      - patches.md
+      - surfaces.md
+      - pooling.md
+      - multiscale.md
+      - pipelines.md
+  - About:
+      - benchmarks.md
+      - limits.md
+      - credits.md
+  - Reference:
+      - commands.md
+      - formats.md
+      - contracts.md
       - api/tgx.md
+      - api/nn.md
       - api/filters.md
       - api/graph.md
       - api/mesh.md
       - api/transforms.md
-      - api/nn.md
       - api/models.md
       - api/datasets.md
       - api/distributed.md
@@ -61,12 +73,13 @@ extra_css: [_mkdocs/style.css]
 markdown_extensions:
   - pymdownx.highlight:
       noclasses: true
+      pygments_lang_class: true
       pygments_style: friendly
   - pymdownx.superfences
   - toc:
       permalink: true
 
-hooks: [docs/_mkdocs/sources.py]
+hooks: [docs/_mkdocs/commands.py, docs/_mkdocs/sources.py]
 
 plugins:
   - search

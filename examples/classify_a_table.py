@@ -20,7 +20,8 @@ from scipy.spatial import KDTree
 
 from tgx.cli import main
 
-PEOPLE, EPOCHS = 900, 1000
+PEOPLE = 900
+EPOCHS = 1000
 CLUBS, CITIES = np.array(["chess", "choir", "rowing"]), np.array(["Oslo", "Rome", "Lima"])
 out = Path("tgx-demo")
 out.mkdir(exist_ok=True)

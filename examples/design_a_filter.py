@@ -105,8 +105,8 @@ plot.responses(curves, graph=graph).savefig(out / "filter_learned.png")
 
 # ![The learned response beside the designed one](filter_learned.png)
 #
-# Nobody told the layer that the signal is smooth, yet it became a low-pass filter. It also found that a gentler
-# slope than ours keeps more of the signal.
+# Nobody told the layer that the signal is smooth, yet it became a low-pass filter. It also found that a
+# gentler slope than ours keeps more of the signal.
 #
 # ## Where to go next
 #

@@ -19,7 +19,9 @@ from scipy.sparse.linalg import spsolve
 from tgx import plot
 from tgx.tasks import predict_operator, train_operator
 
-SIDE, SAMPLES, MINUTES = 32, 2000, 1.5
+SIDE = 32
+SAMPLES = 2000
+MINUTES = 1.5
 out = Path("tgx-demo")
 out.mkdir(exist_ok=True)
 

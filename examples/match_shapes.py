@@ -1,7 +1,7 @@
 """Match two shapes
 
-Which point of this scan is the left knee? In this tutorial you train a model on meshes whose points are known,
-and use it to match a new mesh to a template. You need the extra `mesh`: `pip install '.[mesh]'`.
+Which point of this scan is the left knee? In this tutorial you train a model on meshes whose points are
+known, and use it to match a new mesh to a template. You need the extra `mesh`: `pip install '.[mesh]'`.
 """
 
 # ## Training shapes
@@ -22,7 +22,8 @@ from tgx.datasets import creatures
 from tgx.mesh import match_scores, write
 from tgx.tasks import predict_matches, train_matcher
 
-SHAPES, MINUTES = 24, 1.5
+SHAPES = 24
+MINUTES = 1.5
 out = Path("tgx-demo")
 (out / "shapes").mkdir(parents=True, exist_ok=True)
 

@@ -1,5 +1,6 @@
 import pkgutil
 import re
+import shlex
 import subprocess
 import sys
 from importlib import import_module
@@ -10,9 +11,11 @@ from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 
 import tgx
 from tests.ranks import torchrun
+from tgx.cli.entry import _parse
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))  # whose scripts tests/examples runs
 HAS_SAMPLER = WITH_PYG_LIB or WITH_TORCH_SPARSE
 
 
@@ -22,13 +25,28 @@ def snippets(page, on_ranks=False):
     return [snippet for snippet in runnable if snippet.startswith("# Run with torchrun") == on_ranks]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
-def test_python_snippets_run(page, tmp_path, monkeypatch, real_data):
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if snippets(page) and page not in TUTORIALS], ids=lambda page: page.name
+)
+def test_python_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    script = "\n".join(snippets(page))
-    if re.search(r"\b(load_dataset|Planetoid)\(", script):
-        real_data("planetoid").rename("data")
-    exec(compile(script, f"<the snippets of {page.name}>", "exec"), {})
+    exec(compile("\n".join(snippets(page)), f"<the snippets of {page.name}>", "exec"), {})
+
+
+def test_the_commands_parse():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    shell = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    commands = re.findall(r"(?:^|-m )tgx (.*)", shell, re.MULTILINE)
+    assert commands
+    for command in commands:
+        _parse(shlex.split(command, comments=True))
+
+
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
+def test_a_tutorials_page_is_what_its_script_gives(page, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs" / "_mkdocs")
+    expected = import_module("tutorials").render_again(page.stem)
+    assert page.read_text(encoding="utf-8") == expected, "run python docs/_mkdocs/tutorials.py"
 
 
 def test_snippets_for_ranks_run(tmp_path):
@@ -72,6 +90,27 @@ def test_the_reference_has_every_public_name_and_no_other(site):
     assert "tgx.nn.BernConv.response" in members  # inherited
     assert [name for name in members if "._" in name] == []
     assert [name for name in public if not pkgutil.resolve_name(":".join(name.rsplit(".", 1))).__doc__] == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "demo",
+        "classify",
+        "match train",
+        "match evaluate",
+        "match predict",
+        "operator train",
+        "operator predict",
+    ],
+)
+def test_the_reference_has_every_flag(site, command, capsys):
+    with pytest.raises(SystemExit):
+        _parse([*command.split(), "--help"])
+    flags = set(re.findall(r"--[\w-]+", capsys.readouterr().out)) - {"--help"}
+    sections = texts(site, "commands.html").split("<h2 ")
+    (own,) = (section for section in sections if section.startswith(f'id="tgx-{command.replace(" ", "-")}"'))
+    assert flags - set(re.findall(r"--[\w-]+", sections[1] + own)) == set()
 
 
 def test_a_dataclass_shows_its_arguments(site):

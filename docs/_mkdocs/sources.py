@@ -1,17 +1,25 @@
 """Give a page to each file of the repository that the manual links to, so its links hold on the site too."""
 
+import posixpath
 import re
 from pathlib import Path
 
 from mkdocs.structure.files import File, InclusionLevel
 
 ROOT = Path(__file__).parents[2]
-OUTSIDE_LINK = re.compile(r"\]\(\.\./([^)#]+)\)")
+LINK_UP = re.compile(r"\]\((\.\./[^)#]+)\)")
+
+
+def outside(page, link):
+    """The path from the root of the repository, if the link leaves docs/."""
+    path = posixpath.normpath(posixpath.join("docs", posixpath.dirname(page), link))
+    return None if path.startswith("docs/") else path
 
 
 def on_files(files, config):
-    texts = (page.read_text(encoding="utf-8") for page in Path(config.docs_dir).glob("*.md"))
-    for path in sorted({path for text in texts for path in OUTSIDE_LINK.findall(text)}):
+    pages = files.documentation_pages()
+    paths = {outside(page.src_uri, link) for page in pages for link in LINK_UP.findall(page.content_string)}
+    for path in sorted(paths - {None}):
         if (source := ROOT / path).is_file():  # else MkDocs reports the broken link
             listing = f"# {path}\n\n````{source.suffix[1:]}\n{source.read_text(encoding='utf-8')}````\n"
             files.append(
@@ -23,4 +31,10 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, page, **_):
-    return markdown if "/" in page.file.src_uri else OUTSIDE_LINK.sub(r"](source/\1.md)", markdown)
+    uri = page.file.src_uri
+
+    def to_listing(link):
+        path = outside(uri, link[1])
+        return f"]({'../' * uri.count('/')}source/{path}.md)" if path else link[0]
+
+    return markdown if uri.startswith("source/") else LINK_UP.sub(to_listing, markdown)

@@ -41,7 +41,6 @@ def render(name, outputs, hardware):
     introduction, blocks = parts(name)
     script, outputs = f"examples/{name}.py", iter(outputs)
     page = [
-        f"<!-- Made from {script} by docs/_mkdocs/tutorials.py -->",
         f"# {introduction}",
         f"*Run it with `python {script}` ([the script](../../{script})). It downloads nothing, takes two "
         "minutes or less, and writes to `tgx-demo/`. The output here is from that command, "
@@ -51,7 +50,7 @@ def render(name, outputs, hardware):
         page.append(text if is_prose else f"```python\n{text}\n```")
         if not is_prose and (output := next(outputs, "")):
             page.append(f"```text\n{output}```")
-    return "\n\n".join(page) + "\n"
+    return "\n\n".join([*page, f"<!-- Made from {script} by docs/_mkdocs/tutorials.py -->\n"])
 
 
 def render_again(name):

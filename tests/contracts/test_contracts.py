@@ -1,7 +1,5 @@
 """Every public layer against every contract, and the page that reports it."""
 
-import re
-
 import pytest
 
 import tgx.nn
@@ -26,10 +24,6 @@ def test_every_public_layer_has_a_case():
 
 def test_the_page_is_what_the_cases_give():
     assert PAGE.read_text(encoding="utf-8") == render(), "run python -m tests.contracts.page"
-
-
-def test_the_pages_snippets_run():
-    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)), {})
 
 
 @pytest.mark.parametrize("label", ["ChebConv", "BernConv", "GMMConv", "BoxConv"])

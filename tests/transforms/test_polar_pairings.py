@@ -28,7 +28,7 @@ def best_weights(conv, u):
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("page", ["geodesics", "patches"])
+@pytest.mark.parametrize("page", ["surfaces", "patches"])
 def test_the_manual(page, seed):
     text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
     torch.manual_seed(seed)
