@@ -13,6 +13,9 @@ class Bernstein(Basis):
     The polynomials are non-negative on [0, 2] and sum to 1, so a response lies between its smallest and its
     largest coefficient.
 
+    Paper: [BernNet: Learning Arbitrary Graph Spectral Filters via Bernstein
+    Approximation](https://arxiv.org/abs/2106.10994).
+
     >>> Bernstein(2).response([1.0, 0.5, 0.0], [0.0, 1.0, 2.0]).tolist()
     [1.0, 0.5, 0.0]
     """

@@ -7,6 +7,9 @@ from tgx.filters.basis import Basis
 class Chebyshev(Basis):
     """The Chebyshev polynomials T_0 to T_K of t = λ - 1: T_0 = 1, T_1 = t, T_k = 2t T_(k-1) - T_(k-2).
 
+    Paper: [Convolutional Neural Networks on Graphs with Fast Localized Spectral
+    Filtering](https://arxiv.org/abs/1606.09375).
+
     >>> Chebyshev(2).response([0.0, 0.0, 1.0], [0.0, 1.0, 2.0]).tolist()
     [1.0, -1.0, 1.0]
     """

@@ -11,6 +11,9 @@ class ChebyshevNodes(Basis):
     The nodes ascend in λ. The filter is the polynomial through those values, whose Chebyshev coefficients are
     c_k = 2 / (K + 1) · Σ_j θ_j T_k(λ_j - 1), with c_0 halved.
 
+    Paper: [Convolutional Neural Networks on Graphs with Chebyshev Approximation,
+    Revisited](https://arxiv.org/abs/2202.03580).
+
     >>> round(ChebyshevNodes(2).response([5.0, 7.0, 3.0], 1.0).item(), 9)
     7.0
     """

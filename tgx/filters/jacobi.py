@@ -13,6 +13,8 @@ class Jacobi(Basis):
     Both ``a`` and ``b`` must be above -1. With a = b = 0 these are Legendre's polynomials. The scale is the
     usual one, P_k = C(k + a, k) at λ = 0, so large parameters make an ill-conditioned basis, which warns.
 
+    Paper: [How Powerful are Spectral Graph Neural Networks](https://arxiv.org/abs/2205.11172).
+
     >>> Jacobi(2, 0, 0).response([0.0, 0.0, 1.0], [0.0, 1.0, 2.0]).tolist()
     [1.0, -0.5, 1.0]
     """

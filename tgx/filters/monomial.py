@@ -9,6 +9,8 @@ class Monomial(Basis):
 
     High powers look alike, and from about degree 27 the basis warns that it is ill-conditioned.
 
+    Paper: [Adaptive Universal Generalized PageRank Graph Neural Network](https://arxiv.org/abs/2006.07988).
+
     >>> Monomial(2).response([0.0, 1.0, 1.0], [0.0, 1.0, 2.0]).tolist()
     [2.0, 0.0, 0.0]
     """

@@ -35,6 +35,8 @@ def cluster_tree(pos: Tensor, leaf: int = 32, *, eta: float = 2.0) -> BoxTree:
     Two boxes are admissible if min(diameters) ≤ eta · distance, measured on their bounding boxes. The kernel
     edges of a level join the children of the pairs that were not admissible on the level above.
 
+    It takes up to 2²⁰ points, and 2²⁴ edges a level.
+
     Args:
         pos: ``[points, d]`` with d from 1 to 3. The tree is on its device.
         leaf: The most points in a leaf, at least 2.

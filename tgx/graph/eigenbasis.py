@@ -30,6 +30,10 @@ class Eigenbasis(Movable):
     L is the matrix that ``Laplacian`` describes, not scaled by λ_max. It is solved once, on the CPU, in
     float64. The result is repeatable, and no gradient flows back to the weights or the masses.
 
+    Small pieces are solved densely, and others by shift-invert Lanczos. If that does not converge, a piece of
+    over 4000 nodes raises a ``ValueError``. Where k splits an eigenspace, its vectors repeat only on the same
+    machine and libraries, with SciPy 1.17 or later.
+
     Args:
         edge_index, edge_weight, num_nodes, normalization, self_loops, mass: As for ``Laplacian``.
         k: The number of modes of each graph. A graph with fewer nodes gets zero vectors for the rest, with

@@ -24,6 +24,8 @@ def periodic_grid(
 ) -> BoxTree:
     """The box tree of a 1D or 2D grid, whose points are numbered row by row.
 
+    It takes up to 2²² points and 2¹⁸ leaves.
+
     Args:
         shape: The points along each axis: 2^L · leaf with L ≥ 2. L may differ between the axes.
         leaf: The side of the smallest boxes, or one for each axis.

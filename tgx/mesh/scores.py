@@ -20,7 +20,17 @@ UNREACHABLE_ERROR = 1.0
 
 @dataclass(frozen=True, eq=False)
 class MatchScores:
-    """Errors are geodesic distances on the template, divided by the square root of its area."""
+    """The scores of some matches. An error is a geodesic distance on the template, over √area.
+
+    MoNet's paper divides by the diameter instead.
+
+    Attributes:
+        exact: The share of matches that are the true vertex, or its twin on a seam.
+        mean_error: The mean, in which a match on another piece counts as 1.
+        unreachable: The share of matches on another piece.
+        errors: Each match's error, which is infinite on another piece.
+        left_out: How many shapes a job did not score because the model was trained on them, if known.
+    """
 
     exact: float  # the share of matches that are the true vertex, or its twin on a seam
     mean_error: float  # finite: a match on another component counts as 1

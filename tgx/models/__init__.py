@@ -1,5 +1,6 @@
 """Whole networks, and their files."""
 
+from tgx.models._parts.classifier import NodeClassifier
 from tgx.models._parts.files import load, save
 from tgx.models.bernnet import BernNet
 from tgx.models.chebnet import ChebNet
@@ -24,6 +25,7 @@ __all__ = [
     "FavardGNN",
     "JacobiConv",
     "MoNet",
+    "NodeClassifier",
     "ShapeMatcher",
     "load",
     "save",

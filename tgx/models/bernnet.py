@@ -4,10 +4,12 @@ from tgx.nn import PolyFilter
 
 
 class BernNet(FilteredMLP):
-    """The classifier of He, Wei, Huang and Xu, *BernNet: Learning Arbitrary Graph Spectral Filters via
-    Bernstein Approximation* (2021): a two-layer MLP, then one learned non-negative filter,
+    """BernNet (He, Wei, Huang and Xu, 2021): a two-layer MLP, then one learned non-negative filter,
 
         z = Σ_k relu(θ_k) C(K, k) / 2^K (2I - L)^(K-k) L^k MLP(x).
+
+    Paper: [BernNet: Learning Arbitrary Graph Spectral Filters via Bernstein
+    Approximation](https://arxiv.org/abs/2106.10994).
 
     Args:
         in_channels: Features a node.
@@ -16,6 +18,15 @@ class BernNet(FilteredMLP):
         K: The filter's degree.
         dropout: The rate before each linear layer.
         filter_dropout: The rate before the filter.
+
+    Shapes:
+        x ``[nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]`` → logits ``[nodes,
+        out_channels]``.
+
+    >>> import torch
+    >>> x, path = torch.ones(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> BernNet(16, 7)(x, path).shape
+    torch.Size([3, 7])
     """
 
     def __init__(

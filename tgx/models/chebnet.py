@@ -11,10 +11,13 @@ from tgx.nn import ChebConv
 
 
 class ChebNet(NodeClassifier):
-    """Two layers Σ_{k<K} T_k(L - I) x W_k with a ReLU between them, after Defferrard, Bresson and
-    Vandergheynst, *Convolutional Neural Networks on Graphs with Fast Localized Spectral Filtering* (2016).
+    """ChebNet (Defferrard, Bresson and Vandergheynst, 2016): two layers Σ_{k<K} T_k(L - I) x W_k with a ReLU
+    between them.
 
     On a directed graph every edge carries its message. For PyG's numbers, set ``source_degrees`` to True.
+
+    Paper: [Convolutional Neural Networks on Graphs with Fast Localized Spectral
+    Filtering](https://arxiv.org/abs/1606.09375).
 
     Args:
         in_channels: Features a node.
@@ -22,6 +25,15 @@ class ChebNet(NodeClassifier):
         hidden_channels: The width between the layers.
         K: Terms in each layer, as in ``ChebConv``: the degree is K - 1.
         dropout: The rate before each layer.
+
+    Shapes:
+        x ``[nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]`` → logits ``[nodes,
+        out_channels]``.
+
+    >>> import torch
+    >>> x, path = torch.ones(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> ChebNet(16, 7)(x, path).shape
+    torch.Size([3, 7])
     """
 
     _version = 2

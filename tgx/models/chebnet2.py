@@ -7,6 +7,9 @@ class ChebNetII(FilteredMLP):
     """ChebNetII (He, Wei and Wen, 2022): a two-layer MLP, then the polynomial filter that takes the values
     relu(θ_j) at the K + 1 Chebyshev nodes.
 
+    Paper: [Convolutional Neural Networks on Graphs with Chebyshev Approximation,
+    Revisited](https://arxiv.org/abs/2202.03580).
+
     Args:
         in_channels: Features a node.
         out_channels: Classes.
@@ -14,6 +17,15 @@ class ChebNetII(FilteredMLP):
         K: The filter's degree.
         dropout: The rate before each linear layer.
         filter_dropout: The rate before the filter.
+
+    Shapes:
+        x ``[nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]`` → logits ``[nodes,
+        out_channels]``.
+
+    >>> import torch
+    >>> x, path = torch.ones(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> ChebNetII(16, 7)(x, path).shape
+    torch.Size([3, 7])
     """
 
     def __init__(

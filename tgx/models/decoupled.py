@@ -27,6 +27,15 @@ class DecoupledNet(NodeClassifier):
         alpha: As for ``GPRGNN``.
         a, b, gamma: As for ``JacobiConv``.
         dropout: The rate before each linear layer.
+
+    Shapes:
+        x ``[nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]`` → logits ``[nodes,
+        out_channels]``.
+
+    >>> import torch
+    >>> x, path = torch.ones(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> DecoupledNet(16, 7)(x, path).shape
+    torch.Size([3, 7])
     """
 
     def __init__(

@@ -10,6 +10,9 @@ from tgx.nn import FavardFilter
 class FavardGNN(FilteredMLP):
     """FavardGNN (Guo and Wei, 2023): a linear map, a ReLU, a ``FavardFilter`` a channel, and a linear map.
 
+    Paper: [Graph Neural Networks with Learnable and Optimal Polynomial
+    Bases](https://arxiv.org/abs/2302.12432).
+
     Args:
         in_channels: Features a node.
         out_channels: Classes.
@@ -17,6 +20,15 @@ class FavardGNN(FilteredMLP):
         K: Their degree.
         dropout: The rate before each linear layer.
         filter_dropout: The rate before the filters.
+
+    Shapes:
+        x ``[nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]`` → logits ``[nodes,
+        out_channels]``.
+
+    >>> import torch
+    >>> x, path = torch.ones(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> FavardGNN(16, 7)(x, path).shape
+    torch.Size([3, 7])
     """
 
     def __init__(

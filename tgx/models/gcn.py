@@ -10,17 +10,29 @@ from tgx.nn import PolyFilter
 
 
 class GCN(NodeClassifier):
-    """The baseline of Kipf and Welling, *Semi-Supervised Classification with Graph Convolutional Networks*
-    (2017): two layers (I - L) x W + b with a ReLU between them, on the graph with a loop at every node.
+    """The baseline of Kipf and Welling (2017): two layers (I - L) x W + b with a ReLU between them, on the
+    graph with a loop at every node.
 
     A ``Laplacian`` is used as it is, so build it with ``self_loops=True``. A directed edge is normalised
     by its source's out-degree and its target's in-degree, where ``GCNConv`` takes in-degrees at both ends.
+
+    Paper: [Semi-Supervised Classification with Graph Convolutional
+    Networks](https://arxiv.org/abs/1609.02907).
 
     Args:
         in_channels: Features a node.
         out_channels: Classes.
         hidden_channels: The width between the layers.
         dropout: The rate before each layer.
+
+    Shapes:
+        x ``[nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]`` → logits ``[nodes,
+        out_channels]``.
+
+    >>> import torch
+    >>> x, path = torch.ones(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> GCN(16, 7)(x, path).shape
+    torch.Size([3, 7])
     """
 
     self_loops = True

@@ -9,6 +9,8 @@ class GPRGNN(FilteredMLP):
     Ã is the normalised adjacency with a loop at every node. A ``Laplacian`` is used as it is, so build it
     with ``self_loops=True``.
 
+    Paper: [Adaptive Universal Generalized PageRank Graph Neural Network](https://arxiv.org/abs/2006.07988).
+
     Args:
         in_channels: Features a node.
         out_channels: Classes.
@@ -17,6 +19,15 @@ class GPRGNN(FilteredMLP):
         alpha: γ starts as personalised PageRank with this restart probability.
         dropout: The rate before each linear layer.
         filter_dropout: The rate before the filter.
+
+    Shapes:
+        x ``[nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]`` → logits ``[nodes,
+        out_channels]``.
+
+    >>> import torch
+    >>> x, path = torch.ones(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> GPRGNN(16, 7)(x, path).shape
+    torch.Size([3, 7])
     """
 
     self_loops = True

@@ -17,6 +17,8 @@ class JacobiConv(NodeClassifier):
 
         z_c = Σ_k w_kc (γ_1 ⋯ γ_k) P_k^(a,b)(I - L) (x W)_c,    γ_i = gamma · tanh(η_i).
 
+    Paper: [How Powerful are Spectral Graph Neural Networks](https://arxiv.org/abs/2205.11172).
+
     Args:
         in_channels: Features a node.
         out_channels: Classes.
@@ -25,6 +27,15 @@ class JacobiConv(NodeClassifier):
         gamma: The bound on each γ_i.
         dropout: The rate before the linear map.
         filter_dropout: The rate before the filters.
+
+    Shapes:
+        x ``[nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]`` → logits ``[nodes,
+        out_channels]``.
+
+    >>> import torch
+    >>> x, path = torch.ones(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> JacobiConv(16, 7)(x, path).shape
+    torch.Size([3, 7])
     """
 
     def __init__(

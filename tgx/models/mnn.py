@@ -33,6 +33,8 @@ class MNN(torch.nn.Module):
     An explainer's edge mask is over ``tree.edge_index``, the kernel edges, and acts in each M_k. The other
     stages have other edges, and start with ``explain = False``.
 
+    Paper: [A multiscale neural network based on hierarchical matrices](https://arxiv.org/abs/1807.01883).
+
     Args:
         tree: From ``periodic_grid`` or ``cluster_tree``.
         rank: The channels of a box.

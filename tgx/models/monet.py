@@ -15,13 +15,17 @@ from tgx.transforms.degree_coordinates import degree_coordinates
 
 
 class MoNet(NodeClassifier):
-    """The citation network of Monti, Boscaini, Masci, Rodolà, Svoboda and Bronstein, *Geometric deep learning
-    on graphs and manifolds using mixture model CNNs* (2017): two ``GMMConv`` layers with a ReLU between them,
+    """The citation network of Monti, Boscaini, Masci, Rodolà, Svoboda and Bronstein (2017):
+    two ``GMMConv`` layers with a ReLU between them,
 
         h_i = mean_{j → i} Σ_k w_k(tanh(W u_ij + b)) x_j g_k + c, with u_ij = (deg(i)^-½, deg(j)^-½),
 
     on the graph with one loop at every node. A layer takes the mean, where the paper takes the sum. The
-    network learns the edges' weights, so any that are given must be 1.
+    network learns the edges' weights, so any that are given must be 1, and it refuses a ``Laplacian``.
+    An explainer's masks on loops count only if the graph has as many loops as nodes.
+
+    Paper: [Geometric deep learning on graphs and manifolds using mixture model
+    CNNs](https://arxiv.org/abs/1611.08402).
 
     Args:
         in_channels: Features a node.
@@ -30,6 +34,15 @@ class MoNet(NodeClassifier):
         kernel_size: Gaussians in each layer.
         dim: The number of pseudo-coordinates that each layer's W makes of u.
         dropout: The rate before each layer.
+
+    Shapes:
+        x ``[nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]`` → logits ``[nodes,
+        out_channels]``.
+
+    >>> import torch
+    >>> x, path = torch.ones(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> MoNet(16, 7)(x, path).shape
+    torch.Size([3, 7])
     """
 
     def __init__(

@@ -37,6 +37,15 @@ SCORES_AT_ONCE = 1 << 22
 class ShapeMatcher(nn.Module):
     """Labels each vertex of a mesh with a vertex of a template, as a classifier built on ``GMMConv``.
 
+    The patches are those of [MoNet](https://arxiv.org/abs/1611.08402) (Monti et al., 2017), and the learned
+    diffusion is that of [DiffusionNet](https://arxiv.org/abs/2012.00888) (Sharp, Attaiki, Crane and
+    Ovsjanikov, 2022). A match's score is the product of two vertices' embeddings. To be affordable on a CPU,
+    the paper's design has 16 Gaussians, 4 rotations and the 24 nearest vertices.
+
+    Every mesh is first welded, centred, scaled to area 1, wound outwards and sorted. Tiny loose pieces and
+    unused vertices get the match of the nearest other vertex. On a mesh that is remeshed, rounding can move a
+    few percent of the matches to a neighbour. On an exactly symmetric one, the choice of side is arbitrary.
+
     Args:
         template: A mesh, which the model keeps, with its ``point_index`` if it has one.
         design: ``"diffusion"``: heat signatures in, and blocks of oriented geodesic patches and learned heat
@@ -46,6 +55,12 @@ class ShapeMatcher(nn.Module):
         depth: Its blocks, by default 4.
         resolution: The network sees a much finer or coarser mesh remeshed to this many vertices. By default
             the template's count, and for ``"diffusion"`` at most 2000.
+
+    >>> from tgx.datasets import creatures
+    >>> template, mesh = creatures(2)
+    >>> model = ShapeMatcher(template)
+    >>> model(model.prepare(mesh), rows=torch.arange(5)).shape == (5, len(template.pos))
+    True
     """
 
     template_pos: Tensor

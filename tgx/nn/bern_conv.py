@@ -20,6 +20,9 @@ class BernConv(PolyFilter):
     A bipartite graph has no Laplacian, so ``to_hetero`` takes relations within one node type only. A
     ``DataLoader`` does not join prepared Laplacians: pass the batch's edge_index.
 
+    Paper: [BernNet: Learning Arbitrary Graph Spectral Filters via Bernstein
+    Approximation](https://arxiv.org/abs/2106.10994).
+
     Args:
         in_channels: The input's width, or -1 to take it from the first input.
         out_channels: The output's width.
@@ -30,6 +33,10 @@ class BernConv(PolyFilter):
     Shapes:
         x ``[..., nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]``
         → ``[..., nodes, out_channels]``.
+
+    >>> x, path = torch.ones(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> BernConv(16, 32, K=10)(x, path).shape
+    torch.Size([3, 32])
     """
 
     def __init__(

@@ -13,6 +13,8 @@ class BoxConv(BoxLayer):
     The graph is the tree's. So an explainer's edge mask is over ``layer.edge_index``, a bipartite relation
     is refused, and samples that a ``DataLoader`` stacked need ``x.view(samples, -1, in_channels)``.
 
+    Paper: [A multiscale neural network based on hierarchical matrices](https://arxiv.org/abs/1807.01883).
+
     Args:
         tree: From ``periodic_grid`` or ``cluster_tree``.
         in_channels: The input's width, or -1 to take it from the first input.

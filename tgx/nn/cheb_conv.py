@@ -36,6 +36,13 @@ class ChebConv(PolynomialLayer):
     A bipartite graph has no Laplacian, so ``to_hetero`` takes relations within one node type only. A
     ``DataLoader`` does not join prepared Laplacians: pass the batch's edge_index.
 
+    T_k magnifies rounding k² times at the ends of the spectrum. So a float32 layer with heavy terms of high
+    degree, such as a new one with K above 27, computes in float64, which is slower. If its ``lins`` are
+    hooked, pruned or wrapped, it calls each of them as PyG does, and keeps every term for the backward pass.
+
+    Paper: [Convolutional Neural Networks on Graphs with Fast Localized Spectral
+    Filtering](https://arxiv.org/abs/1606.09375).
+
     Args:
         in_channels: The input's width, or -1 to take it from the first input.
         out_channels: The output's width.
@@ -48,6 +55,10 @@ class ChebConv(PolynomialLayer):
     Shapes:
         x ``[..., nodes, in_channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]``,
         batch ``[nodes]``, lambda_max one value or ``[graphs]`` → ``[..., nodes, out_channels]``.
+
+    >>> x, path = torch.ones(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> ChebConv(16, 32, K=3)(x, path).shape
+    torch.Size([3, 32])
     """
 
     __constants__ = ("source_degrees",)

@@ -36,12 +36,19 @@ class FavardFilter(PolynomialLayer):
     A bipartite graph has no Laplacian, so ``to_hetero`` takes relations within one node type only. A
     ``DataLoader`` does not join prepared Laplacians: pass the batch's edge_index.
 
+    Paper: [Graph Neural Networks with Learnable and Optimal Polynomial
+    Bases](https://arxiv.org/abs/2302.12432).
+
     Args:
         K: The degree.
         channels, cached, **kwargs: As for ``PolyFilter``.
 
     Shapes:
         x ``[..., nodes, channels]``, edge_index ``[2, edges]``, edge_weight ``[edges]`` → the shape of x.
+
+    >>> x, path = torch.ones(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> FavardFilter(4, channels=16)(x, path).shape
+    torch.Size([3, 16])
     """
 
     shift: Parameter

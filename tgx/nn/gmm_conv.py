@@ -25,6 +25,11 @@ class GMMConv(PatchLayer):
     y_i = aggr_{j → i} Σ_k w_k(u_ij) x_j g_k + x_i W + b, with w_k(u) = exp(-½ Σ_d (u_d - μ_kd)² / σ_kd²).
     The signature and ``state_dict`` are PyG's. The paper's form is ``aggr="add", root_weight=False``.
 
+    A ``tgx.graph.Neighborhoods`` can take the place of edge_index and edge_attr.
+
+    Paper: [Geometric deep learning on graphs and manifolds using mixture model
+    CNNs](https://arxiv.org/abs/1611.08402).
+
     Args:
         in_channels: The input's width, or a pair for sources and targets. -1 takes it from the first input.
         out_channels: The output's width.
@@ -42,6 +47,10 @@ class GMMConv(PatchLayer):
     Shapes:
         x ``[..., nodes, in_channels]`` or a pair for sources and targets, edge_index ``[2, edges]``,
         edge_attr ``[edges, dim]`` → ``[..., targets, out_channels]``.
+
+    >>> x, path = torch.ones(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    >>> GMMConv(16, 32, dim=2, kernel_size=9)(x, path, torch.rand(4, 2)).shape
+    torch.Size([3, 32])
     """
 
     dim: int

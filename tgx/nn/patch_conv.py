@@ -18,6 +18,11 @@ class PatchConv(PatchLayer):
 
     y_i = Σ_k Σ_{j → i} w_k(u_ij) x_j g_k + b, for any weight functions w_k of the pseudo-coordinates u.
 
+    A ``tgx.graph.Neighborhoods`` can take the place of edge_index and edge_attr.
+
+    Paper: [Geometric deep learning on graphs and manifolds using mixture model
+    CNNs](https://arxiv.org/abs/1611.08402).
+
     Args:
         in_channels: The sources' width, or -1 to take it from the first input.
         out_channels: The output's width.

@@ -31,6 +31,8 @@ class PolyFilter(PolynomialLayer):
     A bipartite graph has no Laplacian, so ``to_hetero`` takes relations within one node type only. A
     ``DataLoader`` does not join prepared Laplacians: pass the batch's edge_index.
 
+    Each basis of ``tgx.filters`` links to its paper.
+
     Args:
         basis: The polynomials p_k, such as ``Bernstein(10)``.
         channels: Learn one filter for each of this many channels, or with -1 of the first input's. By default
@@ -39,8 +41,10 @@ class PolyFilter(PolynomialLayer):
             If they cancel too far for float32, ``theta`` is kept in float64, whatever the layer's dtype.
         constraint: What the parameter ``theta`` passes through to become the coefficients. ``"relu"`` and
             ``"softplus"`` keep them non-negative, and only the second lets one return from zero. ``"unit"``
-            reflects them into [0, 1]. In the Bernstein basis the response keeps the same bounds.
-        cached: Reuse the Laplacian while the graph's contents stay the same.
+            reflects them into [0, 1]. In the Bernstein basis the response keeps the same bounds. An ``init``
+            outside the bounds is refused.
+        cached: Reuse the Laplacian while the graph's contents stay the same. Weights that need a gradient
+            bypass the cache.
         **kwargs: Passed to ``MessagePassing``.
 
     Shapes:

@@ -18,6 +18,8 @@ class SpectralConv(ModalLayer):
     A bipartite graph has no modes, so ``to_hetero`` takes relations within one node type only. Messages run
     between nodes and modes, so an explainer's edge mask is over ``basis.pair_index``, not the graph's edges.
 
+    Paper: [Spectral Networks and Locally Connected Networks on Graphs](https://arxiv.org/abs/1312.6203).
+
     Args:
         in_channels: The input's width, or -1 to take it from the first input.
         out_channels: The output's width.
@@ -28,6 +30,12 @@ class SpectralConv(ModalLayer):
     Shapes:
         x ``[..., nodes, in_channels]`` and an ``Eigenbasis``, or a ``DataLoader``'s list of them
         → ``[..., nodes, out_channels]``. ``weight`` is ``[k, in_channels, out_channels]``.
+
+    >>> import torch
+    >>> from tgx.graph import Eigenbasis
+    >>> basis = Eigenbasis(torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]), k=2)
+    >>> SpectralConv(16, 32, k=2)(torch.ones(3, 16), basis).shape
+    torch.Size([3, 32])
     """
 
     def __init__(self, in_channels: int, out_channels: int, k: int, bias: bool = True, **kwargs: Any) -> None:

@@ -19,6 +19,10 @@ class SplineSpectralConv(ModalLayer):
     A bipartite graph has no modes, so ``to_hetero`` takes relations within one node type only. Messages run
     between nodes and modes, so an explainer's edge mask is over ``basis.pair_index``, not the graph's edges.
 
+    A graph with more than k connected pieces would keep no mode, and is refused.
+
+    Paper: [Deep Convolutional Networks on Graph-Structured Data](https://arxiv.org/abs/1506.05163).
+
     Args:
         in_channels: The input's width, or -1 to take it from the first input.
         out_channels: The output's width.
@@ -31,6 +35,12 @@ class SplineSpectralConv(ModalLayer):
     Shapes:
         x ``[..., nodes, in_channels]`` and an ``Eigenbasis``, or a ``DataLoader``'s list of them
         → ``[..., nodes, out_channels]``. ``weight`` is ``[num_splines, in_channels, out_channels]``.
+
+    >>> import torch
+    >>> from tgx.graph import Eigenbasis
+    >>> basis = Eigenbasis(torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]), k=2)
+    >>> SplineSpectralConv(16, 32, num_splines=4)(torch.ones(3, 16), basis).shape
+    torch.Size([3, 32])
     """
 
     def __init__(

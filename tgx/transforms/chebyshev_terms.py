@@ -28,6 +28,10 @@ class ChebyshevTerms(BaseTransform):
     Every basis is a sum of these terms. A spectral layer's ``from_terms`` takes any nodes' rows, and gives
     what the layer would give at those nodes on the whole graph.
 
+    The terms remember their normalisation through torch's operations, though not through NumPy. Unless they
+    are the usual terms of an undirected graph, they do so as a subclass of ``Tensor``; give ``torch.compile``
+    ``terms.as_subclass(torch.Tensor)``.
+
     Args:
         K: The highest degree that will be needed.
         path: Keep the terms in this ``.npy`` file, mapped into memory. It is replaced if it exists.

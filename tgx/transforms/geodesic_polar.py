@@ -33,6 +33,10 @@ class GeodesicPolar(BaseTransform):
     vertex order nor pose, but it does on the triangulation. Where a patch is balanced about its centre, as
     inside a regular grid, θ = 0 lies along an edge of the vertex's first triangle.
 
+    The distances are the polyhedron's exact ones, found by unfolding triangles. The work for a vertex is
+    capped, so among masses of slivers ρ can be too long. A full ring of triangles is scaled to 2π, while a
+    boundary vertex keeps its true angles. Paths cross an edge of three or more triangles only at its ends.
+
     Args:
         radius: In mesh units. One that gives patches of over 512 vertices on average is refused.
         max_neighbors: Keep only so many nearest vertices, less any that tie with the first one left out.

@@ -14,6 +14,9 @@ class HeatKernelSignature(Signature):
     It reads ``pos`` and ``face``. Each connected piece is scaled to area 1, and each channel to a mean of 1
     over the piece, so the mesh's units do not matter. Needs the extra ``mesh``.
 
+    The sum is over the lowest 128 eigenpairs, less a last eigenspace that they split. A boundary is free, and
+    a vertex in no triangle gets zeros.
+
     Args:
         channels: The number of times t, which rise from 0.005 to 0.5 in equal ratios.
         cat: Append to an existing ``x``, instead of replacing it.

@@ -18,6 +18,9 @@ class IntrinsicLaplacian(BaseTransform):
 
     The twins on a seam share the mass and the edges of the welded vertex equally, so a filter of values on
     which they agree gives each of them the welded mesh's result.
+
+    An edge between groups of m and n twins becomes m · n edges. The weights come from Sharp and Crane's
+    robust-laplacian (2020).
     """
 
     def forward(self, data: Data) -> Data:

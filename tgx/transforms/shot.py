@@ -14,6 +14,9 @@ class SHOT(Descriptor):
     It reads ``pos`` and ``face``. The ball around a vertex is cut into 32 volumes in a frame of its own, and
     each holds a histogram of the normals in it.
 
+    ``x.view(-1, 8, 2, 2, 11)`` gives the sectors, halves, shells and bins. A vertex with no other in its ball
+    gets zeros. Where a ball spreads equally along two axes, rounding picks the frame.
+
     Args:
         relative_radius: The ball's radius over √area, so that the mesh's units do not matter.
         cat: Append to an existing ``x``, instead of replacing it.

@@ -35,6 +35,13 @@ def nlse1d(
 
     The box is periodic with side 1, min V = 1, mean(u²) = 1 and u > 0.
 
+    V is a sum of -m / √(2πT) · exp(-|x - c|² / 2T) over the wells and their periodic images. T is uniform in
+    (0.002, 0.004), and m in (10, 40) in 1D and (1, 6) in 2D. The centres c are at least 0.05 apart.
+
+    The solver minimises the energy in second-order differences, by preconditioned conjugate gradients, until
+    the residual is below 1e-9 · (E - min V). A damaged cache is made again, and you can delete it at any
+    time.
+
     Args:
         samples: How many pairs: at most 800,000 in 1D, 40,000 for ``nlse2d`` and 62,500 for ``ks2d``.
         seed: Sample i depends only on the problem, the seed and i. The global generators are not used.
@@ -77,6 +84,12 @@ def ks1d(
 
     The box is periodic with side 80, and ∫ρ = ``wells``. V and ρ have shape ``[samples, 320]``.
     The other arguments are those of :func:`nlse1d`.
+
+    V is a sum of -c · exp(-|x - R|² / 2σ²) over the wells and their periodic images, with c uniform in (0.8,
+    1.2). In 1D, σ = 2 and the centres R are at least 8 apart. In 2D, σ = 1 and they are 6 apart.
+
+    The solver is a pseudo-spectral subspace iteration. It stops when every occupied state's residual is below
+    1e-7 times the gap to the first empty state.
     """
     check_count("wells", wells, 1, 8)
     return _generate(_kohn_sham(1, int(wells)), samples, seed, root, device, progress)

@@ -41,6 +41,10 @@ def read_graph(
 
     A table is the path of a CSV or Parquet file, or a pandas, polars or Arrow data frame.
 
+    A path names one local file, and is never taken for a URL or a pattern. Medians and categories come from
+    all nodes, and never depend on the labels. A column keeps its 1000 commonest categories, or as few as 64
+    on a large graph. If it has over 20, those of a single node are left out too.
+
     Args:
         path: An ``.npz`` file, or a folder with ``edges.csv``, ``features.csv`` and ``labels.csv``.
         edges: In place of ``path``, a table of source, target and perhaps weight.

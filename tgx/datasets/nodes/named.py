@@ -40,9 +40,19 @@ def load_dataset(name: str, root: str | os.PathLike) -> Data:
 
     PyG's ``processed`` folder is neither read nor written, and no file can run code.
 
+    The names are:
+
+    - Cora, CiteSeer and PubMed, with one split each;
+    - Cornell, Texas, Wisconsin, Chameleon, Squirrel and Actor, with ten;
+    - Roman-empire, Amazon-ratings, Minesweeper, Tolokers and Questions, with ten;
+    - Computers and Photo, with none;
+    - Crocodile, which has a regression target in place of classes.
+
+    A ``root`` that holds the raw files may be read-only. If several jobs need the same files, one downloads
+    them while the others wait.
+
     Args:
-        name: A name of PyG's ``Planetoid``, ``WebKB``, ``WikipediaNetwork``, ``Actor``, ``Amazon`` or
-            ``HeterophilousGraphDataset``, in any letter case.
+        name: One of those, in any letter case.
         root: The folder that PyG's class takes.
 
     Returns:

@@ -22,6 +22,10 @@ def split_masks(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Give one run's training, validation and test masks. Only labelled nodes (``y >= 0``) take part.
 
+    For n nodes in C classes, the dense split trains on 0.6 n / C nodes of each class, validates on 0.2 n of
+    the others, and tests on the rest. A smaller class goes into training whole, so these scores do not
+    compare with those on fixed splits.
+
     Args:
         data: A graph with a class for each node in ``y``.
         split: ``"public"`` is the graph's single split. ``"fixed"`` is its split number ``run``; a single

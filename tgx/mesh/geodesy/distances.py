@@ -29,6 +29,10 @@ def geodesic_distance(mesh: Data, source: Tensor, target: Tensor) -> Tensor:
     The result is float64, in mesh units, with the shape of the two, and infinite between components. It is
     the length of a true path that chains exact short ones, so it errs only by being a little too long.
     Paths cross seams of doubled vertices.
+
+    With over 512 sources, far pairs go by way of the best of 512 landmarks, so a pair's distance can depend
+    slightly on the other pairs. On a bumpy sphere, the tests hold the error to 0.5% on average and 3% at
+    worst.
     """
     pos, face, first_twin = weld(mesh)
     source, target = check_vertices(source, len(pos), "source"), check_vertices(target, len(pos), "target")

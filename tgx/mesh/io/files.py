@@ -20,7 +20,10 @@ FORMATS = {".off": off, ".obj": obj, ".ply": ply, ".stl": stl}
 
 
 def read(path: StrPath, *, dtype: torch.dtype | None = None) -> Data:
-    """Read an OFF, OBJ, PLY or STL file. ``docs/meshes.md`` gives the formats and limits.
+    """Read an OFF, OBJ, PLY or STL file. ``docs/formats.md`` gives the formats and limits.
+
+    An OBJ file that was cut short is recognised by its unused vertices, unless its last line is a comment. A
+    cut that leaves no such sign reads as a mesh with holes.
 
     Args:
         path: The file. Its suffix, in any letter case, gives the format.

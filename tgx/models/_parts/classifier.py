@@ -17,10 +17,13 @@ HASHES = 6  # for each node in `seen_nodes`
 
 
 class NodeClassifier(torch.nn.Module):
-    """A network from node features to class scores.
+    """The base of the networks from node features to class scores.
 
     The work that depends on no parameter is in ``prepare``, so that a training loop does it once. A subclass
     passes on its constructor's arguments and defines ``logits``, and ``prepare_graph`` if it needs to.
+
+    A model that ``classify`` has trained keeps its feature scaling, its handling of edge direction, its
+    ``class_names`` and the ``columns`` of its table. So call it on raw features and edges.
     """
 
     self_loops = False  # whether the Laplacian is built with them
