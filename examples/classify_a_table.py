@@ -47,8 +47,14 @@ for name in "people.csv", "links.csv":
 # ## Train
 #
 # Name the column that holds the classes with `--label`, and the columns to leave out with `--ignore`. An
-# empty label means that the class is unknown. The helper below only lets this script run a command; in a
-# shell, you type the text between the quotes.
+# empty label means that the class is unknown. In a shell, that is:
+#
+# ```sh
+# tgx classify --edges links.csv --features people.csv --label club --ignore phone --predictions clubs.csv
+# ```
+#
+# This script runs its commands through a small helper. It also trains three times, to see how much the score
+# varies, and saves the best model.
 
 
 def run(command):

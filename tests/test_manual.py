@@ -107,10 +107,10 @@ def test_the_reference_has_every_public_name_and_no_other(site):
 def test_the_reference_has_every_flag(site, command, capsys):
     with pytest.raises(SystemExit):
         _parse([*command.split(), "--help"])
-    flags = set(re.findall(r"--[\w-]+", capsys.readouterr().out)) - {"--help"}
+    flags = set(re.findall(r"--\w[\w-]*", capsys.readouterr().out)) - {"--help"}
     sections = texts(site, "commands.html").split("<h2 ")
     (own,) = (section for section in sections if section.startswith(f'id="tgx-{command.replace(" ", "-")}"'))
-    assert flags - set(re.findall(r"--[\w-]+", sections[1] + own)) == set()
+    assert flags - set(re.findall(r"--\w[\w-]*", sections[1] + own)) == set()
 
 
 def test_a_dataclass_shows_its_arguments(site):

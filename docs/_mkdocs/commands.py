@@ -74,7 +74,7 @@ def usage(field, kind):
         return f"`{given[0]}`"
     if kind is bool:
         return f"`{name}`" if field.default is False else f"`{name}`, `--no-{name[2:]}`"
-    value = given[0] if given and "{" not in given[0] else VALUES.get(kind, "CHOICE")
+    value = given[0] if given and "{" not in given[0] else VALUES.get(kind, "NAME")
     return f"`{name} {value}`"
 
 
@@ -84,7 +84,7 @@ def meaning(field, kind, text):
     if choices:
         text = f"One of {', '.join(f'`{choice}`' for choice in choices)}. {text}"
     if field.default not in (None, MISSING) and field.default is not False:
-        text += f" By default {cell(field.default)}."
+        text += f" By default `{cell(field.default)}`."
     return text
 
 
