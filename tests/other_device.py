@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from tests.ranks import PROCESSES
 
@@ -131,10 +131,12 @@ class Backend(backend_registration.__dict__.get("_DummyBackendModule", object)):
         name = op.overloadpacket.__name__
         if op.is_view or name in ("set_", "is_set_to"):
             return op.redispatch(ON_CPU, *args, **kwargs)
-        checked = (args[0], args[2:], kwargs) if name in INDEXING else (args, kwargs)
-        strays = [t for t in tree_leaves(checked) if isinstance(t, Tensor) and t.device != self.device]
-        if any(t.dim() or not t.is_cpu for t in strays):
-            raise RuntimeError(f"{op} got tensors on both {self.device} and {strays[0].device}")
+
+        def check(tensor):
+            if tensor.device != self.device and (tensor.dim() or not tensor.is_cpu):
+                raise RuntimeError(f"{op} got tensors on both {self.device} and {tensor.device}")
+
+        _map(check, [args[0], args[2:], kwargs] if name in INDEXING else [args, kwargs])
         if self.recording is not None and _waits(name, args, kwargs):
             raise RuntimeError(f"{op} waits for the host in a captured graph")
 
@@ -148,12 +150,12 @@ class Backend(backend_registration.__dict__.get("_DummyBackendModule", object)):
         def lift(host):
             return given[id(host)][0] if id(host) in given else self.from_host(host)
 
-        args, kwargs = tree_map_only(Tensor, lower, (args, kwargs))
+        args, kwargs = _map(lower, (args, kwargs))
         result = self.launch(op, args, kwargs | ({"device": "cpu"} if kwargs.get("device") else {}))
         for tensor, host, layout in given.values():
             if (host.shape, host.stride()) != layout:  # an output was resized
                 self.point(tensor, host)
-        return tree_map_only(Tensor, lift, result)
+        return _map(lift, result)
 
     def launch(self, op, args, kwargs):
         slots = zip(args, op._schema.arguments, strict=False)
@@ -163,6 +165,15 @@ class Backend(backend_registration.__dict__.get("_DummyBackendModule", object)):
         if self.recording is not None and "empty" not in str(op):
             self.recording.append((op, args, kwargs, result))
         return result
+
+
+def _map(function, value):
+    """Over the tensors of arguments or results, several times as fast as torch's trees."""
+    if isinstance(value, dict):
+        return {key: _map(function, each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)([_map(function, each) for each in value])
+    return function(value) if isinstance(value, Tensor) else value
 
 
 def _waits(name, args, kwargs):

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 from torch_geometric.data import Data
 
+from tests import jobs
 from tests.contracts.cases import CASES
 from tests.oracles import random_graph
 from tests.other_device import DEVICES, run_on
@@ -238,6 +239,21 @@ def test_another_device_gives_what_the_cpu_gives(kind, group):
 @pytest.mark.parametrize("group", USES)
 def test_the_default_device_changes_nothing_for_inputs_on_the_cpu(group):
     check_group(CPU, group, "meta")
+
+
+def check_checkpoints(device, folder):
+    for job, length in (
+        (jobs.classify, {"epochs": 2}),
+        (jobs.operator, {"steps": 5}),
+        (jobs.match, {"steps": 2}),
+    ):
+        options = {"device": device, "checkpoint": folder / job.__name__, "progress": False, **length}
+        jobs.assert_same_weights(job(**options), job(**options))  # the second finds the first's state
+
+
+@pytest.mark.parametrize("kind", DEVICES[1:])
+def test_a_checkpoint_is_restored_to_another_device(kind, tmp_path):
+    run_on(kind, check_checkpoints, tmp_path)
 
 
 def check_building(device):

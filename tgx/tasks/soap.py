@@ -37,9 +37,12 @@ class Soap(torch.optim.Optimizer):
         self.padded, self.rate, self.run = like.new_zeros(sum(sizes) + 1), like.new_zeros(()), run
         self.flat = self.padded[:-1]
         self.pieces = [piece.view(shape) for piece, shape in zip(self.flat.split(sizes), shapes, strict=True)]
-        self.work, self.spare, self.mean, self.square = buffers = like.new_zeros(4, len(positions))
+        self.work, self.mean, self.square = buffers = like.new_zeros(3, len(positions))
+        self.spare = like.new_zeros(len(positions))
         parts = buffers.split([stack.numel() for stack in stacks], 1)
-        self.stacks = [_Stack(*part.unflatten(1, s.shape)) for part, s in zip(parts, stacks, strict=True)]
+        self.stacks = [
+            _Stack(*part.unflatten(1, s.shape), self.spare) for part, s in zip(parts, stacks, strict=True)
+        ]
         self.steps = 0
 
     def state_dict(self) -> dict[str, Any]:
@@ -92,8 +95,9 @@ class Soap(torch.optim.Optimizer):
 class _Stack:
     """Matrices of one shape: views of the optimiser's buffers, and a covariance and basis for each side."""
 
-    def __init__(self, work: Tensor, spare: Tensor, mean: Tensor, square: Tensor) -> None:
-        self.work, self.spare, self.mean, self.square = work, spare, mean, square
+    def __init__(self, work: Tensor, mean: Tensor, square: Tensor, spare: Tensor) -> None:
+        self.work, self.mean, self.square = work, mean, square
+        self.spare = spare[: work.numel()].view_as(work)  # its start is aligned, which speeds up a product
         count = len(work)
         sides = {
             axis: size
