@@ -41,7 +41,7 @@ class Soap(torch.optim.Optimizer):
         self.spare = like.new_zeros(len(positions))
         parts = buffers.split([stack.numel() for stack in stacks], 1)
         self.stacks = [
-            _Stack(*part.unflatten(1, s.shape), self.spare) for part, s in zip(parts, stacks, strict=True)
+            _Stack(part.unflatten(1, s.shape), self.spare) for part, s in zip(parts, stacks, strict=True)
         ]
         self.steps = 0
 
@@ -95,8 +95,9 @@ class Soap(torch.optim.Optimizer):
 class _Stack:
     """Matrices of one shape: views of the optimiser's buffers, and a covariance and basis for each side."""
 
-    def __init__(self, work: Tensor, mean: Tensor, square: Tensor, spare: Tensor) -> None:
-        self.work, self.mean, self.square = work, mean, square
+    def __init__(self, buffers: Tensor, spare: Tensor) -> None:
+        work, self.mean, self.square = buffers
+        self.work = work
         self.spare = spare[: work.numel()].view_as(work)  # its start is aligned, which speeds up a product
         count = len(work)
         sides = {
