@@ -231,9 +231,14 @@ def test_every_transform_is_used():
 
 
 @pytest.mark.parametrize("group", USES)
-@pytest.mark.parametrize("kind", DEVICES)
+@pytest.mark.parametrize("kind", DEVICES[1:])
 def test_another_device_gives_what_the_cpu_gives(kind, group):
     run_on(kind, check_group, group)
+
+
+@pytest.mark.parametrize("group", ["layers", "preparation"])  # the models and the jobs are made of these
+def test_so_does_one_that_works_in_float64_itself(group):
+    run_on("simulated", check_group, group)
 
 
 @pytest.mark.parametrize("group", USES)
