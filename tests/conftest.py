@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tgx._ops.dispatch import force_path
+from tgx._ops.dispatch import choose_path, force_path
 from tgx._ops.engine import library
 
 if not torch.cuda.is_available():
@@ -27,6 +27,12 @@ def device(request):
         pytest.skip("the engine is not built")
     with force_path(request.param):
         yield torch.device("cuda" if request.param == "triton" and torch.cuda.is_available() else "cpu")
+
+
+@pytest.fixture
+def small_graphs_have_pieces(device, monkeypatch):
+    if choose_path(device) == "triton":
+        monkeypatch.setattr("tgx._ops.gpu_launch.FEWEST_CUT_ENTRIES", 0)
 
 
 def pytest_addoption(parser):

@@ -82,6 +82,11 @@ def has_memory(tensor: Tensor) -> bool:
     return torch._C._has_storage(tensor) and not tensor.is_meta
 
 
+def assert_on_device(holds: Tensor, fault: str) -> None:
+    """With no wait. On CUDA a failure ends the process's use of the GPU."""
+    torch._assert_async(holds, fault)
+
+
 def torch_library() -> ctypes.CDLL:
     """Through this one, the symbols of all the libraries that torch has loaded can be found."""
     return ctypes.CDLL(torch._C.__file__)

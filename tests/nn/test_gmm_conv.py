@@ -9,7 +9,6 @@ from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.utils import coalesce
 
 from tests.oracles import FORMS, P3, assert_near, assert_same_with_gradients, in_form, leaf, random_graph
-from tgx._ops.patches import routes as patch_passes
 from tgx.nn import GMMConv
 
 NODES = 12
@@ -134,7 +133,7 @@ def test_sparse_features(route, layout):
 
 
 def test_cpu_routes_for_large_graphs(route, monkeypatch):
-    monkeypatch.setattr(patch_passes, "SEPARATE_CPU_WEIGHTS", 1)
+    monkeypatch.setattr("tgx._ops.sparse.reference.HELD_ON_CPU", 1)
     ours, theirs = twins(**route)
     check(ours, theirs, problem(ours, 100))
 

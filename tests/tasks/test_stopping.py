@@ -18,6 +18,14 @@ from tgx.tasks.stopping import Stop
 JOBS = {"classify": (jobs.classify, "save"), "operator": (jobs.operator, "out"), "match": (jobs.match, "out")}
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heard():
+    """A shell's background jobs ignore it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @contextmanager
 def signalled(number, step=3):
     """Send this process the signal during a step."""

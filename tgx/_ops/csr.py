@@ -48,7 +48,18 @@ def group_edges(row: Tensor, col: Tensor, num_rows: int, num_columns: int) -> tu
         return rowptr, columns, order
     in_order, order = row.int().sort(stable=True)
     starts = torch.arange(num_rows + 1, dtype=torch.int32, device=row.device)
-    return torch.searchsorted(in_order, starts).to(dtype), col.int().index_select(0, order), order.to(dtype)
+    rowptr = torch.searchsorted(in_order, starts, out_int32=dtype == torch.int32)
+    return rowptr, col.int().index_select(0, order), order.to(dtype)
+
+
+def group_both_ways(row: Tensor, col: Tensor, num_rows: int, num_columns: int) -> list[tuple[Tensor, ...]]:
+    """``group_edges`` of a matrix and of its transpose. On a GPU they share one sort, and their memory."""
+    edges, groups = row.size(0), num_rows + num_columns
+    if is_compiled(row) or not 0 < 2 * edges < 2**31 or groups >= 2**31 - 1:
+        return [group_edges(row, col, num_rows, num_columns), group_edges(col, row, num_columns, num_rows)]
+    rowptr, ends, order = group_edges(torch.cat([row, col + num_rows]), torch.cat([col, row]), groups, groups)
+    first = rowptr[: num_rows + 1], ends[:edges], order[:edges]
+    return [first, (rowptr[num_rows:] - edges, ends[edges:], order[edges:] - edges)]
 
 
 def compress(row: Tensor, col: Tensor, value: Tensor, num_rows: int, num_columns: int) -> Csr:

@@ -1,5 +1,7 @@
 """The choice among a kernel's three paths, and among the three ways to call it."""
 
+import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -17,6 +19,12 @@ from tgx._ops.engine import library
 Path = Literal["reference", "cpu", "triton"]
 
 HAS_TRITON = find_spec("triton") is not None
+OLDEST_GPU = 7, 0
+# For a custom op that waits for the device: from torch 2.8 on, this keeps it out of compiled CUDA graphs.
+WAITS: dict[str, Any] = (
+    {"tags": [torch.Tag.cudagraph_unsafe]} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+)
+_CPU = torch.device("cpu")
 _PLAIN_TYPES = frozenset([Tensor, Parameter, type(None)])
 _forced: Path | None = None  # not thread-local: CUDA runs backward passes on other threads
 
@@ -25,33 +33,65 @@ filterwarnings("ignore", category=torch.jit.TracerWarning, module=r"tgx\.")
 
 
 def choose_path(device: torch.device) -> Path:
-    return _forced or _path_of(device.type)
+    return _forced or _path_of(device)
 
 
 @cache  # so that it warns once
-def _path_of(kind: str) -> Path:
-    if kind == "cpu":
-        fault = library.find_engine().fault
-    else:
-        fault = None if kind == "cuda" and HAS_TRITON else "its GPU kernels need CUDA and Triton"
+def _path_of(device: torch.device) -> Path:
+    fault = library.find_engine().fault if device.type == "cpu" else _triton_fault(device)
     if fault is None:
-        return "cpu" if kind == "cpu" else "triton"
-    warn(f"tgx runs its slow reference kernels on {kind}: {fault}", stacklevel=1)
+        return "cpu" if device.type == "cpu" else "triton"
+    warn(f"tgx runs its slow reference kernels on {device}: {fault}", stacklevel=1)
     return "reference"
 
 
+def _triton_fault(device: torch.device) -> str | None:
+    if device.type != "cuda":
+        return "its GPU kernels need CUDA"
+    if not HAS_TRITON:
+        return "Triton is not installed"
+    if (capability := torch.cuda.get_device_capability(device)) < OLDEST_GPU:
+        return "Triton needs compute capability {}.{}, and this GPU has {}.{}".format(
+            *OLDEST_GPU, *capability
+        )
+    if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
+        return "Triton needs a C compiler: install gcc, or name one in CC"
+    try:
+        from tgx._ops.gpu_kernels import store_one
+        from tgx._ops.gpu_launch import Launcher
+
+        Launcher(store_one)((1,), torch.empty(1, dtype=torch.float32, device=device))
+    except torch.OutOfMemoryError:
+        raise  # which may pass, and so must not be remembered
+    except Exception as error:  # such as a missing Python.h, or a ptxas that no longer knows this GPU
+        return f"Triton cannot run a kernel: {error}"
+    return None
+
+
 def describe_gpu() -> tuple[Path | None, str]:
-    """The path that CUDA tensors would take, and the device's name or why there is no better one."""
-    if not torch.cuda.is_available():
+    """The path that the GPU's tensors would take, and its name or why there is no better path."""
+    if not (torch.cuda.is_available() or torch.backends.mps.is_available()):
         return None, "torch finds no CUDA device"
-    return (
-        ("triton", torch.cuda.get_device_name()) if HAS_TRITON else ("reference", "Triton is not installed")
-    )
+    fault = _triton_fault(torch.device("cuda" if torch.cuda.is_available() else "mps"))
+    return ("reference", fault) if fault else ("triton", torch.cuda.get_device_name())
 
 
 def is_compiled(tensor: Tensor) -> bool:
     """Whether the compiled engine serves this tensor's device."""
-    return tensor.is_cpu and (_forced or _path_of("cpu")) == "cpu"
+    return tensor.is_cpu and (_forced or _path_of(_CPU)) == "cpu"
+
+
+def is_capturing(tensor: Tensor) -> bool:
+    """Whether a CUDA graph is being captured, in which nothing may wait for the device."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def check_may_wait(tensor: Tensor, prepared: str) -> None:
+    if is_capturing(tensor):
+        raise RuntimeError(
+            "a CUDA graph cannot capture the checks of a plain edge_index, which wait for the GPU: "
+            f"build a {prepared} first, and give the layer that"
+        )
 
 
 def is_eager(x: Tensor, *others: Any) -> bool:

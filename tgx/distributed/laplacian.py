@@ -144,7 +144,7 @@ def _is_symmetric(edges: Tensor, weight: Tensor, count: int, route: Route, ranks
     vector = torch.rand(count, generator=generator, dtype=weight.dtype, device=weight.device)
     (source, target), vector = edges, _with_halo(vector, route)
     incoming = sum_at(target, weight * vector[source], count)
-    return agree(incoming, _sum_at_owners(source, weight * vector[target], count, route))
+    return bool(agree(incoming, _sum_at_owners(source, weight * vector[target], count, route)))
 
 
 def _split(edges: Tensor, value: Tensor, count: int, route: Route) -> tuple[PartitionedCsr, PartitionedCsr]:

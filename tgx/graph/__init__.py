@@ -7,5 +7,15 @@ from tgx.graph.coarsening import Coarsening, coarsen
 from tgx.graph.eigenbasis import Eigenbasis
 from tgx.graph.grid import periodic_grid
 from tgx.graph.laplacian import Laplacian
+from tgx.graph.neighborhoods import Neighborhoods
 
-__all__ = ["BoxTree", "Coarsening", "Eigenbasis", "Laplacian", "cluster_tree", "coarsen", "periodic_grid"]
+__all__ = [
+    "BoxTree",
+    "Coarsening",
+    "Eigenbasis",
+    "Laplacian",
+    "Neighborhoods",
+    "cluster_tree",
+    "coarsen",
+    "periodic_grid",
+]

@@ -1,5 +1,6 @@
 """One edge list from each form in which PyG passes a graph, and the checks on it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -81,18 +82,25 @@ def check_length(values: Tensor | None, name: str, count: int, counted: str) -> 
         )
 
 
-def check_indices(index: Tensor, count: int, name: str, counted: str = "nodes") -> None:
-    if not is_portable() and index.numel():  # an exporter cannot look at values
-        low, high = torch.stack(index.aminmax()).tolist()
-        if low < 0 or high >= count:
-            raise ValueError(
-                f"{name} holds the index {low if low < 0 else high}, but there are {count} {counted}"
-            )
+def extremes(*tensors: Tensor | None) -> list[list[float]]:
+    """The least and the greatest value of each, or nothing if it has none, with one wait for the device."""
+    filled = [each is not None and each.numel() > 0 for each in tensors]
+    ends = [end for each, has in zip(tensors, filled, strict=True) if has for end in each.aminmax()]  # type: ignore[union-attr]
+    found = iter(torch.stack(ends).tolist() if ends else ())
+    return [[next(found), next(found)] if has else [] for has in filled]
 
 
-def check_positive(values: Tensor | None, name: str, *, allow_zero: bool = False) -> None:
-    if values is not None and values.numel():
-        for value in torch.stack(values.aminmax()).tolist():
-            if not 0 <= value < float("inf") or (value == 0 and not allow_zero):
-                wanted = "non-negative" if allow_zero else "positive"
-                raise ValueError(f"{name} must be finite and {wanted}, got {value:g}")
+def check_indices(index: Tensor | Sequence[float], count: int, name: str, counted: str = "nodes") -> None:
+    """This check and the next take a tensor, or its ``extremes``."""
+    if is_portable():  # an exporter cannot look at values
+        return
+    for value in extremes(index)[0] if isinstance(index, Tensor) else index:
+        if not 0 <= value < count:
+            raise ValueError(f"{name} holds the index {int(value)}, but there are {count} {counted}")
+
+
+def check_positive(values: Tensor | Sequence[float] | None, name: str, *, allow_zero: bool = False) -> None:
+    for value in extremes(values)[0] if values is None or isinstance(values, Tensor) else values:
+        if not 0 <= value < float("inf") or (value == 0 and not allow_zero):
+            wanted = "non-negative" if allow_zero else "positive"
+            raise ValueError(f"{name} must be finite and {wanted}, got {value:g}")

@@ -12,9 +12,11 @@ from torch import Tensor
 from tgx._internals import SequenceKey, register_pytree_node
 from tgx._ops.chebyshev import Operator
 from tgx._ops.csr import Csr
+from tgx._ops.patches.gathering import Neighbours
 from tgx.graph.eigenbasis import Eigenbasis
 from tgx.graph.fourier import Blocks, block_size
 from tgx.graph.laplacian import Laplacian
+from tgx.graph.neighborhoods import Neighborhoods
 
 Flat = tuple[list[Any], list[Any]]  # the tensors, and the rest
 
@@ -58,6 +60,18 @@ def _rebuild_basis(tensors: Iterable[Any], rest: list[Any]) -> Eigenbasis:
     return new
 
 
+def _flatten_neighborhoods(graph: Neighborhoods) -> Flat:
+    """The sizes are left to x."""
+    return [graph._edge_index, graph._edge_attr, *(part for group in graph._groups for part in group)], []
+
+
+def _rebuild_neighborhoods(tensors: Iterable[Any], rest: list[Any]) -> Neighborhoods:
+    new: Any = object.__new__(Neighborhoods)
+    new._edge_index, new._edge_attr, *parts = tensors
+    new._groups, new.size = (Neighbours(*parts[:3]), Neighbours(*parts[3:])), (None, None)
+    return new
+
+
 def _register(cls: type, flatten: Callable[[Any], Flat], rebuild: Callable[..., Any]) -> None:
     def with_keys(value: Any) -> Flat:
         tensors, rest = flatten(value)
@@ -68,4 +82,5 @@ def _register(cls: type, flatten: Callable[[Any], Flat], rebuild: Callable[..., 
 
 
 _register(Laplacian, _flatten_laplacian, _rebuild_laplacian)
+_register(Neighborhoods, _flatten_neighborhoods, _rebuild_neighborhoods)
 _register(Eigenbasis, _flatten_basis, _rebuild_basis)

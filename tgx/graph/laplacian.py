@@ -9,8 +9,9 @@ from torch_geometric.typing import SparseTensor
 from tgx._migrations.layers import pickled_laplacian
 from tgx._ops.chebyshev import Operator
 from tgx._ops.csr import Csr
-from tgx._ops.dispatch import is_compiled, is_eager, is_portable, widened_dtype
-from tgx._ops.series.compiled import scaled_laplacian
+from tgx._ops.devices import float64_device
+from tgx._ops.dispatch import check_may_wait, choose_path, is_eager, is_portable, widened_dtype
+from tgx._ops.series import compiled
 from tgx._ops.series.laplacian_entries import (
     check_normalization,
     default_bounds,
@@ -21,7 +22,7 @@ from tgx._ops.series.laplacian_entries import (
 from tgx._ops.series.rounding import may_need_float64
 from tgx.graph.edges import MAX_NODES, check_indices, check_length, count_nodes, edge_list
 from tgx.graph.movable import Movable
-from tgx.graph.pattern import laplacian_pattern, warn_of_direction
+from tgx.graph.pattern import Survey, group_entries, laplacian_pattern, survey_graph, warn_of_direction
 
 
 class Laplacian(Movable):
@@ -93,6 +94,9 @@ class Laplacian(Movable):
             )
             self._lacks_batch = bound is None and self.normalization is None and batch is None
             return
+        device = edge_index.device
+        edge_index = edge_index.to(float64_device(device))
+        batch = batch if batch is None or edge_index.device == device else batch.to(edge_index.device)
         self.num_nodes = count_nodes(edge_index, num_nodes, sizes, batch=batch, mass=mass, degree=degree)
         self._num_edges = edge_index.size(1)
         check_length(edge_weight, "edge_weight", self._num_edges, "edges")
@@ -105,21 +109,32 @@ class Laplacian(Movable):
             _float64(given, edge_index) for given in (edge_weight, lambda_max, mass, degree)
         )
 
+        checked: list[Any] = [
+            None if each is None else each.detach() for each in (weight, bound, mass, degree)
+        ]
+        survey, takes_roots = None, self.normalization == "sym"
+        if is_eager(edge_index, *checked, batch):
+            check_may_wait(edge_index, "tgx.graph.Laplacian")
+            survey = survey_graph(edge_index, *checked, self.num_nodes, takes_roots, batch)  # type: ignore[call-arg]
         # The common case, a normalised L with λ_max = 2, makes the diagonal of S = 2L / λ_max - I vanish.
         # A negative weight may raise that bound, and a compiler must allow for one.
-        is_signed = weight is not None and (torch.compiler.is_compiling() or bool((weight < 0).any()))
+        is_signed = weight is not None and (survey is None or survey.is_signed)
         has_diagonal = self.normalization is None or bound is not None or bool(self_loops) or is_signed
-        checked = (None if values is None else values.detach() for values in (weight, bound, mass, degree))
-        rowptr, col, order, rowptr_t, col_t, order_t, symmetric = laplacian_pattern(
-            edge_index, *checked, self.num_nodes, has_diagonal, self.normalization == "sym"
-        )
+        if survey is None:
+            *pattern, symmetric = laplacian_pattern(
+                edge_index, *checked, self.num_nodes, has_diagonal, takes_roots
+            )
+        else:
+            pattern = group_entries(edge_index, self.num_nodes, has_diagonal)
+            symmetric = torch.tensor(survey.is_bounded, device="cpu")
+        rowptr, col, order, rowptr_t, col_t, order_t = pattern
         degree, in_degree = degree.view(-1, 2).unbind(1) if in_and_out else (degree, None)  # type: ignore[union-attr]
         graph = edge_index, weight, self.num_nodes, self.normalization, self_loops, mass, degree
         value, diagonal = laplacian_entries(*graph)
         if bound is not None:
             self.lambda_max = bound.clone()
         elif self.normalization is None or is_signed:
-            graphs = _graphs_of(batch, edge_index, self.num_nodes)
+            graphs = _graphs_of(batch, survey, edge_index, self.num_nodes)
             self.lambda_max = default_bounds(
                 value, diagonal, edge_index[0], *graphs, self.normalization is not None
             )
@@ -130,7 +145,7 @@ class Laplacian(Movable):
 
         def operator(value: Tensor, diagonal: Tensor) -> Operator:
             if has_diagonal:
-                scale = 2 / _at_nodes(self.lambda_max, batch, self.num_nodes)
+                scale = 2 / _at_nodes(self.lambda_max, batch, survey, self.num_nodes)
                 value = torch.cat([value * scale.index_select(0, edge_index[0]), diagonal * scale - 1])
             return Operator(
                 Csr(rowptr, col, value.index_select(0, order)),
@@ -139,11 +154,13 @@ class Laplacian(Movable):
             )
 
         self._operator, self._directed = operator(value, diagonal), None
-        if self.normalization == "sym" and (torch.compiler.is_compiling() or not symmetric):
+        if self.normalization == "sym" and (survey is None or not survey.is_bounded):
             if in_degree is None:
                 in_degree = degrees_of(edge_index, weight, self.num_nodes)[:, 1]
                 in_degree = in_degree if degree is None else degree.where(degree > 0, in_degree)
             self._directed = operator(*laplacian_entries(*graph, in_degree))
+        if edge_index.device != device:
+            vars(self).update(vars(self.to(device)))
 
     @property
     def device(self) -> torch.device:
@@ -196,35 +213,43 @@ def quick_laplacian(
     edge_weight: Tensor | None, normalization: str | None = "sym", lambda_max: Any = None,
     batch: Tensor | None = None,
 ) -> Laplacian | None:  # fmt: skip
-    """The one operator that a fused series of x needs, from one call of the engine.
+    """The one operator that a fused series of x needs, from one call of the engine or a few launches.
 
     None leaves anything unusual or faulty to ``Laplacian``, as well as whatever needs a gradient.
     """
-    if type(lambda_max) in (int, float):
-        lambda_max = torch.tensor(lambda_max, dtype=torch.float64, device="cpu")
-    if edge_index is None or not (is_eager(edge_index, edge_weight, lambda_max, batch) and is_compiled(x)):
-        return None
     if (
-        edge_index.dtype != torch.int64
-        or not edge_index.is_cpu
-        or edge_index.dim() != 2
-        or len(edge_index) != 2
+        edge_index is None
+        or not is_eager(edge_index)
+        or (path := choose_path(device := x.device)) == "reference"
     ):
+        return None
+    if type(lambda_max) in (int, float):
+        lambda_max = torch.full((), lambda_max, dtype=torch.float64, device=device)
+    if not is_eager(edge_index, edge_weight, lambda_max, batch) or edge_index.device != device:
+        return None
+    if edge_index.dtype != torch.int64 or edge_index.dim() != 2 or len(edge_index) != 2:
         return None
     for values, shape in (edge_weight, edge_index.shape[1:]), (lambda_max, None):
         if values is not None and (
             values.dtype not in (torch.float32, torch.float64)
-            or not values.is_cpu
+            or values.device != device
             or shape not in (None, values.shape)
             or (values.requires_grad and torch.is_grad_enabled())
         ):
             return None
-    if batch is not None and (batch.dtype != torch.int64 or not batch.is_cpu or batch.shape != (num_nodes,)):
+    if batch is not None and (
+        batch.dtype != torch.int64 or batch.device != device or batch.shape != (num_nodes,)
+    ):
         return None
     dtype = torch.float64 if may_need_float64(terms) else widened_dtype(x)
-    found = scaled_laplacian(
-        edge_index, edge_weight, num_nodes, normalization, source_degrees, lambda_max, batch, dtype
-    )
+    graph = edge_index, edge_weight, num_nodes, normalization, source_degrees, lambda_max, batch, dtype
+    if path == "cpu":
+        found = compiled.scaled_laplacian(*graph)
+    else:
+        from tgx._ops.series import gpu
+
+        check_may_wait(edge_index, "tgx.graph.Laplacian")
+        found = gpu.scaled_laplacian(*graph, terms)
     if found is None:
         return None
     laplacian = object.__new__(Laplacian)
@@ -235,6 +260,10 @@ def quick_laplacian(
 
 
 def _float64(values: Tensor | Sequence[float] | float | None, like: Tensor) -> Tensor | None:
+    if isinstance(values, Tensor):
+        return values.to(like.device).double().flatten()
+    if type(values) in (int, float):  # a copy from the host would wait
+        return torch.full((1,), values, dtype=torch.float64, device=like.device)  # type: ignore[arg-type]
     return (
         None if values is None else torch.as_tensor(values, dtype=torch.float64, device=like.device).flatten()
     )
@@ -245,27 +274,25 @@ def _traced_count(edge_index: Tensor, num_nodes: int | None, *per_node: Tensor |
     return num_nodes if num_nodes is not None else given[0] if given else edge_index.max() + 1
 
 
-def _graphs_of(batch: Tensor | None, like: Tensor, num_nodes: int) -> tuple[Tensor, int]:
+def _graphs_of(
+    batch: Tensor | None, survey: Survey | None, like: Tensor, num_nodes: int
+) -> tuple[Tensor, int]:
     """Each node's graph, and the number of graphs."""
     if batch is None or batch.numel() == 0:
         return like.new_zeros(num_nodes), 1
-    if torch.compiler.is_compiling():  # the number is in the data, so leave room for one graph a node
+    if survey is None:  # the number is in the data, so leave room for one graph a node
         return batch.flatten().long(), num_nodes
-    _check_batch(batch, min(count := int(batch.max()) + 1, MAX_NODES), "graphs")
+    check_indices(survey.batch, min(count := int(survey.batch[1]) + 1, MAX_NODES), "batch", "graphs")
     return batch.flatten().long(), count
 
 
-def _at_nodes(bounds: Tensor, batch: Tensor | None, num_nodes: int) -> Tensor:
+def _at_nodes(bounds: Tensor, batch: Tensor | None, survey: Survey | None, num_nodes: int) -> Tensor:
     if bounds.size(0) == 1:
         return bounds.expand(num_nodes)
     if batch is None:
         raise ValueError(
             f"lambda_max has {bounds.size(0)} values, so it needs batch to give each node's graph"
         )
-    _check_batch(batch, bounds.size(0), "values of lambda_max")
+    if survey is not None:  # compiled indexing has bounds checks of its own
+        check_indices(survey.batch, bounds.size(0), "batch", "values of lambda_max")
     return bounds.index_select(0, batch.flatten().long())
-
-
-def _check_batch(batch: Tensor, count: int, counted: str) -> None:
-    if not torch.compiler.is_compiling():  # compiled indexing has bounds checks of its own
-        check_indices(batch, count, "batch", counted)

@@ -7,6 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from tgx._ops.devices import float64_device
+
 Device = torch.device | str | int
 
 
@@ -20,7 +22,7 @@ class Movable:
     def to(self, device: Device, non_blocking: bool = False) -> Self:
         """This object on ``device``. ``cpu``, ``cuda``, ``pin_memory``, ``detach`` and ``clone`` work too."""
         target = torch.device(device)
-        return self._map(lambda tensor: tensor.to(target, non_blocking=non_blocking))
+        return self._map(lambda tensor: _fit(tensor, target).to(target, non_blocking=non_blocking))
 
     def cpu(self) -> Self:
         return self.to("cpu")
@@ -36,3 +38,7 @@ class Movable:
 
     def clone(self) -> Self:
         return self._map(Tensor.clone)
+
+
+def _fit(tensor: Tensor, device: torch.device) -> Tensor:
+    return tensor.float() if tensor.dtype == torch.float64 and float64_device(device) != device else tensor

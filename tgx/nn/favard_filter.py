@@ -104,7 +104,10 @@ class FavardFilter(PolynomialLayer):
         for k in range(1, self.K + 1):
             term, before = (times_a @ term - g[k - 1] * term - b[k - 1] * before) / b[k], term
             total = total + theta[k] * term
-        if not (torch.compiler.is_compiling() or needs_plain_torch() or total.abs().max() < MAX_COEFFICIENT):
+        is_sound = total.abs().max() < MAX_COEFFICIENT
+        if not total.is_cpu or torch.compiler.is_compiling() or needs_plain_torch():
+            total = total + torch.where(is_sound, 0.0, torch.nan)  # raising would make a GPU wait
+        elif not is_sound:
             raise FloatingPointError(
                 f"the basis of degree {self.K} has blown up: its series reaches {total.abs().max():.0e}, "
                 f"with scales down to {b.min():.3g}. Lower K or the learning rate"

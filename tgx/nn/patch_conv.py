@@ -9,6 +9,7 @@ from torch_geometric.typing import SparseTensor
 from tgx._checks import check_sizes
 from tgx._ops.dispatch import cast
 from tgx._ops.patches.edge_weights import Kernels
+from tgx.graph import Neighborhoods
 from tgx.nn._parts.layer import LAZY
 from tgx.nn._parts.patches import Pair, PatchLayer, Size
 
@@ -78,7 +79,7 @@ class PatchConv(PatchLayer):
     def forward(
         self,
         x: Tensor | Pair,
-        edge_index: Tensor | SparseTensor,
+        edge_index: Tensor | SparseTensor | Neighborhoods,
         edge_attr: Tensor | None = None,
         size: Size = None,
     ) -> Tensor:

@@ -123,5 +123,5 @@ def _fill(terms: Tensor, x: Tensor, operator: Operator) -> Tensor:
         for k, term in enumerate(recurrence.terms(matrix, x.unsqueeze(1), len(ones))):
             terms[:, k] = term[:, 0]
         if not operator.bounded:
-            check_rounding(matrix.cast(terms.dtype), x, ones, term)  # as stored, not as computed
+            check_rounding(matrix.cast(terms.dtype), matrix, x, ones, term)  # as stored, not as computed
     return terms

@@ -1,5 +1,4 @@
 import numpy as np
-import torch
 from scipy.sparse import csr_array, diags_array
 from scipy.sparse.linalg import ArpackNoConvergence, eigs, eigsh
 from torch import Tensor
@@ -7,7 +6,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from tgx._ops.series.laplacian_entries import check_normalization, laplacian_entries, sum_at
-from tgx.graph.edges import check_indices, check_length, edge_list, graph_of
+from tgx.graph.edges import check_indices, check_length, edge_list, extremes, graph_of
 from tgx.graph.pattern import check_weights, is_symmetric
 
 DENSE_NODES = 256
@@ -39,7 +38,7 @@ class LaplacianLambdaMax(BaseTransform):
         num_nodes = data.num_nodes
         check_indices(edge_index, num_nodes, "edge_index")
         normalization = None if self.normalization is None else "sym"  # "rw" has the same eigenvalues
-        check_weights(edge_index, weight, num_nodes, normalization is not None)
+        check_weights(edge_index, weight, extremes(weight)[0], num_nodes, normalization is not None)
         value, diagonal = laplacian_entries(edge_index, weight, num_nodes, normalization, False, None)
         radii = diagonal.abs() + sum_at(edge_index[0], value.abs(), num_nodes)  # Gershgorin's
         largest = radii if weight is not None and (weight < 0).any() else 2 * diagonal
@@ -49,7 +48,7 @@ class LaplacianLambdaMax(BaseTransform):
             return data
         matrix = csr_array((value.numpy(), tuple(edge_index.numpy())), shape=(num_nodes, num_nodes))
         matrix = (matrix + diags_array(diagonal.numpy())) / bound
-        radius = _spectral_radius(matrix, is_symmetric(edge_index, weight, num_nodes))
+        radius = _spectral_radius(matrix, bool(is_symmetric(edge_index, weight, num_nodes)))
         data.lambda_max = min(radius, 1.0) * bound * ROUND_UP
         return data
 
@@ -64,7 +63,7 @@ def _weighted_edges(data: Data) -> tuple[Tensor, Tensor | None]:
         name, weight = "edge_attr", data.edge_attr
     edge_index, weight, _ = edge_list(graph, weight, name)
     check_length(weight, name, edge_index.size(1), "edges")
-    return edge_index.cpu(), None if weight is None else weight.detach().to("cpu", torch.float64).flatten()
+    return edge_index.cpu(), None if weight is None else weight.detach().cpu().double().flatten()
 
 
 def _spectral_radius(matrix: csr_array, symmetric: bool) -> float:

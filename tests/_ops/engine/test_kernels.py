@@ -11,7 +11,7 @@ from tgx._ops.csr import compress, group_edges
 from tgx._ops.patches import compiled as patches
 from tgx._ops.patches import reference as patch_formula
 from tgx._ops.patches.edge_weights import Kernels
-from tgx._ops.patches.row_blocks import Neighbours
+from tgx._ops.patches.gathering import Neighbours
 from tgx._ops.series import compiled as series
 from tgx._ops.series.reference import chebyshev_series
 

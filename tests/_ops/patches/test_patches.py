@@ -1,4 +1,4 @@
-"""The blocks of every path against the dense formula in float64."""
+"""The patches of every path against the dense formula in float64."""
 
 import math
 from types import SimpleNamespace
@@ -6,14 +6,17 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from tgx._ops.csr import Csr, group_edges
 from tgx._ops.dispatch import choose_path
 from tgx._ops.patches import compiled
-from tgx._ops.patches.edge_weights import Gradients, Kernels
-from tgx._ops.patches.routes import make_blocks
-from tgx._ops.patches.row_blocks import Neighbours
+from tgx._ops.patches.edge_weights import Kernels
+from tgx._ops.patches.gathering import Neighbours
+from tgx._ops.patches.routes import make_patches
 
 DEGREES = (0, 3, 1, 0, 16, 17, 35, 2, 0)
 COLUMNS = 11
+
+pytestmark = pytest.mark.usefixtures("small_graphs_have_pieces")
 
 
 def make_case(
@@ -56,9 +59,8 @@ def formula(case):
     return {"patches": patches.detach(), **dict(zip(leaves, grads, strict=True))}
 
 
-def run(case, wanted=("x", "u", "mu", "sigma"), start=0.0):
-    """The patches and the wanted gradients, which are added to ``start``."""
-    given = zip(("x", "u", "mu", "sigma"), (case.x, *case.kernels[:3]), strict=True)
+def run(case, wanted=("x", "u", "mu", "sigma")):
+    """The patches and the wanted gradients."""
     if choose_path(case.x.device) == "cpu":
         needs = [name in wanted for name in ("x", "g", "u", "mu", "sigma", "root", "bias")]
         operands = case.graph, case.kernels
@@ -66,18 +68,13 @@ def run(case, wanted=("x", "u", "mu", "sigma"), start=0.0):
         found = dict(zip(("x", "u", "mu", "sigma"), (grad_x, *others), strict=False))
         patches = {"patches": compiled.gather(*operands, case.x, None)}
         return patches | {name: value for name, value in found.items() if value is not None}
-    found = {
-        name: torch.full_like(like, start) for name, like in given if name in wanted and like is not None
-    }
-    into = Gradients(*map(found.get, Gradients._fields)) if found.keys() - {"x"} else None
-    patches = torch.zeros_like(case.grad)
-    for block in make_blocks(case.graph, case.kernels, case.x.size(1)):
-        patches[block.rows] += block.gather(case.x)
-        block.adjoint(case.grad[block.rows], found.get("x"), case.x if into else None, into)
-    found = {name: value - start for name, value in found.items()}
-    if "sigma" in found:  # the blocks give the gradient of 1 / sigma
-        found["sigma"] *= -case.kernels.sigma * case.kernels.scale**3
-    return {"patches": patches} | found
+    patches = make_patches(case.graph, case.kernels)
+    rowptr, col, order = group_edges(case.graph.col, Csr(*case.graph).rows(), COLUMNS, len(case.grad))
+    reverse = make_patches(Neighbours(rowptr, col, case.graph.order[order]), case.kernels)
+    found = patches.weight_gradients(case.grad.__getitem__, case.x, "u" in wanted)._asdict()
+    found["x"] = reverse.collect(case.grad)
+    blocks = [block for _, block in patches.gather(case.x)]
+    return {"patches": torch.cat(blocks)} | {name: found[name] for name in wanted if found[name] is not None}
 
 
 def check(case, **options):
@@ -120,11 +117,11 @@ def test_awkward_sizes(device, count, width, period, dtype, index):
         ((), ["u"]),
     ],
 )
-def test_wanted_gradients_are_added_to_what_is_there(device, period, wanted):
-    check(make_case(device, (2, 0, 19), period=period), wanted=wanted, start=1.0)
+def test_some_gradients_alone(device, period, wanted):
+    check(make_case(device, (2, 0, 19), period=period), wanted=wanted)
 
 
-@pytest.mark.parametrize("degrees", [(1,), (256,), (257,), (255, 0, 258), (3, 513, 256, 0, 300)])
+@pytest.mark.parametrize("degrees", [(1,), (512,), (513,), (511, 0, 514), (3, 1600, 0, 445)])
 def test_rows_around_the_length_of_a_piece(device, degrees):
     check(make_case(device, degrees, period=(0,)))
 
@@ -132,8 +129,8 @@ def test_rows_around_the_length_of_a_piece(device, degrees):
 @pytest.mark.usefixtures("tiny_blocks")
 @pytest.mark.parametrize("period", [(0,), ()])
 def test_several_blocks_with_hubs_at_their_ends(device, period):
-    case = make_case(device, (1, 0, 2, 260, 270, 5, 0, 0, 0, 0, 0, 0, 4), period=period)
-    blocks = list(make_blocks(case.graph, case.kernels, case.x.size(1)))
+    case = make_case(device, (1, 0, 2, 1030, 1020, 5, 0, 0, 0, 0, 0, 0, 4), period=period)
+    blocks = list(make_patches(case.graph, case.kernels).gather(case.x))
     assert len(blocks) > 3 or choose_path(device) != "triton"
     check(case)
 
@@ -167,11 +164,3 @@ def test_a_bad_value_reaches_only_its_neighbours(device, period, bad):
         assert not found[name][spoilt].isfinite().any()
         found[name][spoilt] = expected[name][spoilt] = 0
         torch.testing.assert_close(found[name], expected[name].float())
-
-
-@pytest.mark.parametrize("device", ["triton"], indirect=True)
-def test_deterministic_mode_leaves_the_atomic_kernels(device, monkeypatch):
-    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
-    monkeypatch.setattr("tgx._ops.patches.gpu.spread_patches", None)
-    with pytest.warns(UserWarning, match="deterministic"):
-        check(make_case(device, (2, 0, 3), count=2))

@@ -120,7 +120,10 @@ def test_K_products_forward_and_K_backward(shape, monkeypatch):
 
 
 @each_kind
-def test_nothing_of_size_edges_by_channels_is_allocated(device, shape):
+def test_nothing_of_size_edges_by_channels_is_allocated(device, shape, monkeypatch):
+    for name in "HELD_ON_CPU", "HELD_ON_GPU":
+        monkeypatch.setattr(f"tgx._ops.sparse.reference.{name}", 0)
+
     class Largest(TorchDispatchMode):
         numel = 0
 

@@ -1,17 +1,14 @@
-import gc
-import weakref
-
 import pytest
 import torch
 
 from tgx._ops.csr import Csr
-from tgx._ops.sparse.gpu_plan import LONGEST_SHORT_ROW, PIECE_LENGTH, plan_rows
 from tgx._ops.sparse.paths import make_steps
 
 NAN, INF = float("nan"), float("inf")
+LONGEST_SHORT_ROW, PIECE_LENGTH = 32, 512  # of the GPU's kernels
 SHORT = [3, 0, 1, 4, 5, 0, 9, 2, 8, 1, 0]
-LONG = [LONGEST_SHORT_ROW + 1, 0, LONGEST_SHORT_ROW, 2, LONGEST_SHORT_ROW + 7]
-HUBS = [1, PIECE_LENGTH + 1, 0, PIECE_LENGTH, 2 * PIECE_LENGTH, *LONG]
+LONG = [LONGEST_SHORT_ROW + 1, 0, LONGEST_SHORT_ROW, 2, LONGEST_SHORT_ROW + 7, 0, 1]
+HUBS = [1, PIECE_LENGTH + 1, 0, PIECE_LENGTH, 2 * PIECE_LENGTH, *LONG, *SHORT]
 
 CASES = {
     "one-entry": ([1], 1, torch.float32, torch.int32),
@@ -21,7 +18,7 @@ CASES = {
     "odd-column-tiles": (SHORT, 33, torch.float64, torch.int64),
     "wide": (SHORT[:4], 1028, torch.float32, torch.int32),
     "long-rows": (LONG, 70, torch.float32, torch.int32),
-    "only-a-hub": ([PIECE_LENGTH + 3], 132, torch.float32, torch.int32),
+    "only-a-hub": ([2 * PIECE_LENGTH], 132, torch.float32, torch.int32),
     "hubs": (HUBS, 6, torch.float64, torch.int64),
 }
 
@@ -58,6 +55,9 @@ def nan_in_fresh_memory(monkeypatch):
         return out.fill_(NAN) if out.is_floating_point() else out
 
     monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+
+
+pytestmark = pytest.mark.usefixtures("small_graphs_have_pieces")
 
 
 @pytest.fixture(params=CASES)
@@ -157,20 +157,3 @@ def test_structure_first_seen_in_inference_mode_serves_later_passes(device):
     out = make_steps(reweighted, 2).product(cur)
     assert not out.is_inference()
     assert_matches(out, dense(reweighted) @ cur, torch.float64)
-
-
-def test_plan_bounds_the_work_of_a_program():
-    degrees = torch.tensor([*SHORT, 100_000, *HUBS])
-    plan = plan_rows(torch.cat([degrees.new_zeros(1), degrees.cumsum(0)]))
-    assert plan.length.max() == plan.piece_length.max() == PIECE_LENGTH
-    assert plan.length[plan.num_long :].max() == LONGEST_SHORT_ROW
-    assert plan.piece_length.sum() == degrees[degrees > PIECE_LENGTH].sum()
-
-
-def test_plan_is_made_once_and_dies_with_its_structure():
-    rowptr = random_matrix(HUBS, "cpu").rowptr
-    row = weakref.ref(plan_rows(rowptr).row)
-    assert plan_rows(rowptr).row is row()
-    del rowptr
-    gc.collect()
-    assert row() is None

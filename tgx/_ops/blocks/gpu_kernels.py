@@ -2,10 +2,13 @@
 
 A group's *terms* are what its edges add to each of its sums, in one list, so that few channels or samples
 still fill a ``tl.dot``. A tile's first axis is ``LANES`` independent groups. The grid is tiles × pieces.
+A loop takes ``TERMS · WIDEN`` terms at a time.
 """
 
 import triton
 import triton.language as tl
+
+from tgx._ops.gpu_kernels import _add_product
 
 _SIZES = ["num_groups", "in_channels", "out_channels"]
 
@@ -35,6 +38,7 @@ def multiply_groups(
     y, rowptr, sources, kinds, num_groups, x, weight, kind_stride, out_stride, in_stride,
     in_channels, out_channels, vectors,
     VECTOR: tl.constexpr, LANES: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, TERMS: tl.constexpr,
+    WIDEN: tl.constexpr,
 ):  # fmt: skip
     """y[piece, target] = Σ weight[kind] @ x[source], where the batch is ``vectors · VECTOR``."""
     batch = vectors.to(tl.int64) * VECTOR
@@ -44,7 +48,7 @@ def multiply_groups(
     sums = tl.full((LANES, ROWS, COLUMNS), 0, x.dtype.element_ty)
     done, longest = tl.full((), 0, tl.int64), tl.max(end - start)
     while done < longest:
-        term = start + done + tl.arange(0, TERMS)[None, None, :]
+        term = start + done + tl.arange(0, TERMS * WIDEN)[None, None, :]
         edge, used = term // in_channels, term < end
         channel = term - edge * in_channels
         place = tl.load(kinds + edge, used, 0).to(tl.int64) * kind_stride + channel * in_stride
@@ -52,8 +56,8 @@ def multiply_groups(
         line = tl.load(sources + edge, used, 0).to(tl.int64) * in_channels + channel
         line, used = tl.permute(line, (0, 2, 1)), tl.permute(used, (0, 2, 1))
         features = tl.load(x + (line * batch + sample), used & (sample < batch), 0.0)
-        sums = tl.dot(blocks, features, sums, input_precision="ieee", out_dtype=sums.dtype)
-        done += TERMS
+        sums = _add_product(sums, blocks, features, "ieee")
+        done += TERMS * WIDEN
     _store_tile(y, sums, target, out, sample, num_groups, out_channels, batch)
 
 
@@ -61,6 +65,7 @@ def multiply_groups(
 def sum_outer_products(
     grad_weight, rowptr, targets, sources, num_groups, x, grad, in_channels, out_channels, batch,
     LANES: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, TERMS: tl.constexpr,
+    WIDEN: tl.constexpr,
 ):  # fmt: skip
     """grad_weight[piece, kind] = Σ grad[target] @ x[source]ᵀ."""
     kind, out, channel, start, end = _find_tile(
@@ -69,7 +74,7 @@ def sum_outer_products(
     sums = tl.full((LANES, ROWS, COLUMNS), 0, x.dtype.element_ty)
     done, longest = tl.full((), 0, tl.int64), tl.max(end - start)
     while done < longest:
-        term = start + done + tl.arange(0, TERMS)[None, None, :]
+        term = start + done + tl.arange(0, TERMS * WIDEN)[None, None, :]
         edge, used = term // batch, term < end
         sample = term - edge * batch
         line = tl.load(targets + edge, used, 0).to(tl.int64) * out_channels + out
@@ -77,6 +82,6 @@ def sum_outer_products(
         first = tl.load(sources + edge, used, 0).to(tl.int64) * in_channels * batch + sample
         first, used = tl.permute(first, (0, 2, 1)), tl.permute(used, (0, 2, 1))
         features = tl.load(x + (first + channel * batch), used & (channel < in_channels), 0.0)
-        sums = tl.dot(grads, features, sums, input_precision="ieee", out_dtype=sums.dtype)
-        done += TERMS
+        sums = _add_product(sums, grads, features, "ieee")
+        done += TERMS * WIDEN
     _store_tile(grad_weight, sums, kind, out, channel, num_groups, out_channels, in_channels)

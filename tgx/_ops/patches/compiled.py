@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tgx._ops.engine.call import MAX_INDEX, call, narrow
 from tgx._ops.patches.edge_weights import Kernels
-from tgx._ops.patches.row_blocks import Neighbours
+from tgx._ops.patches.gathering import Neighbours
 
 OVER_ROWS, OVER_COLUMNS = 1, 2  # whose number of edges a mean divides by
 

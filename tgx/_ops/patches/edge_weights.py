@@ -32,18 +32,23 @@ class Kernels(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    """Where the gradients of ``Kernels`` add up, from zeros. ``u`` is None if it is not wanted."""
+    """Those of ``Kernels``. ``u`` is None if it is not wanted."""
 
     u: Tensor | None
     mu: Tensor | None
-    scale: Tensor | None
+    sigma: Tensor | None
+
+    @classmethod
+    def zeros(cls, kernels: Kernels, wants_u: bool) -> "Gradients":
+        wanted = kernels.u if wants_u else None, kernels.mu, kernels.sigma
+        return cls(*(None if like is None else like.new_zeros(like.shape) for like in wanted))
 
 
 class EdgeWeights:
     """The weights of some edges as ``value``, ``[kernels, edges]``, so that passes run along the edges."""
 
     def __init__(self, kernels: Kernels, edges: Tensor) -> None:
-        self._scale, self._edges = kernels.scale, edges
+        self._sigma, self._scale, self._edges = kernels.sigma, kernels.scale, edges
         u = kernels.u.T.gather(1, edges.long().expand(kernels.u.size(1), -1))
         if kernels.mu is None or self._scale is None:
             self.value = u
@@ -63,14 +68,14 @@ class EdgeWeights:
             self.value = torch.threshold_(square.mul_(-0.5).clamp_(min=floor - 1).exp_(), math.exp(floor), 0)
 
     def backward(self, grad: Tensor, into: Gradients) -> None:
-        """Pass on ``grad``, the gradient of ``value``, which is overwritten."""
-        scale = self._scale
-        if scale is None:
+        """Add to ``into`` what follows from ``grad``, the gradient of ``value``, which is overwritten."""
+        sigma, scale = self._sigma, self._scale
+        if sigma is None or scale is None:
             if into.u is not None:
                 into.u.index_add_(0, self._edges, grad.T)
             return
         assert into.mu is not None
-        assert into.scale is not None
+        assert into.sigma is not None
         grad.mul_(self.value)
         pull = torch.empty_like(grad)
         for d, offset in enumerate(self._offsets):
@@ -78,4 +83,4 @@ class EdgeWeights:
             into.mu[:, d].addcmul_(pull.sum(1), scale[:, d])
             if into.u is not None:
                 into.u[:, d].index_add_(0, self._edges, -scale[:, d] @ pull)
-            into.scale[:, d].addcdiv_(pull.mul_(offset).sum(1), scale[:, d], value=-1)
+            into.sigma[:, d].addcmul_(pull.mul_(offset).sum(1), sigma[:, d] * scale[:, d] ** 2)

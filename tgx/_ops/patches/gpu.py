@@ -1,116 +1,86 @@
 """Patches on a GPU, with the Gaussians in registers. Nothing here waits for the device."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from math import gcd
-from typing import Any, NamedTuple
-from warnings import warn
+from typing import Any
 
 import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from tgx._ops.patches.edge_weights import Gradients, Kernels
-from tgx._ops.patches.gpu_kernels import add_weight_gradients, gather_patches, spread_patches
-from tgx._ops.patches.row_blocks import Neighbours, Patches, SparsePatches
+from tgx._ops.gpu_launch import LOAD_BYTES, MIN_SIDE, Launcher, count_pieces, terms_at_once
+from tgx._ops.patches import gpu_kernels
+from tgx._ops.patches.edge_weights import Gradients
+from tgx._ops.patches.gathering import Patches
 
 BLOCK_BYTES = 1 << 29  # of patches
-PIECE_LENGTH = 256
-COPIES = 256  # of the gradients of mu and scale, so that atomic additions seldom meet
-_MIN_SIDE = 16  # of a tl.dot
-_LOAD_BYTES = 16  # the most that a thread loads at once
 _MAX_KERNELS, _MAX_ROW_BYTES = 32, 256  # the largest tile that stays in the registers of two warps
-# Left to itself, ptxas spills a few registers to fit one more program.
-_OPTIONS = {"enable_fp_fusion": True} | ({} if torch.version.hip else {"maxnreg": 255})
+_GAUSSIAN_EDGES = 64
 
-
-class Tile(NamedTuple):
-    vector: int  # elements in one load
-    kernels: int
-    columns: int
-
-
-def choose_tile(count: int, width: int, dtype: torch.dtype) -> Tile:
-    kernels = min(max(next_power_of_2(count), _MIN_SIDE), _MAX_KERNELS)
-    columns = min(max(next_power_of_2(width), _MIN_SIDE), _MAX_ROW_BYTES // dtype.itemsize)
-    return Tile(gcd(width, _LOAD_BYTES // dtype.itemsize), kernels, columns)
-
-
-def triton_blocks(graph: Neighbours, kernels: Kernels, width: int) -> Iterable[Patches]:
-    if torch.are_deterministic_algorithms_enabled():
-        warn("to be deterministic, tgx runs its slower reference kernels for patches", stacklevel=1)
-        return [SparsePatches(graph, kernels)]
-    rowptr, (u, mu, _, period), scale = graph.rowptr, kernels, kernels.scale
-    marks = torch.arange(0, graph.col.size(0), PIECE_LENGTH, dtype=rowptr.dtype, device=u.device)
-    mark_rows = torch.searchsorted(rowptr[1:], marks, right=True)
-    gaussians = periods = None
-    if mu is not None and scale is not None:
-        gaussians, periods = torch.stack([mu.T, scale.T], 1).contiguous(), u.new_zeros(u.size(1))
-        for d, length in enumerate(period):
-            if length:
-                periods[d].fill_(length)  # a copy from the host would wait
-    # Rows come in fours, so that every block's slice of a tensor is aligned for the same compiled kernel.
-    size, num_rows = 4 * max(1, BLOCK_BYTES // (4 * kernels.size * width * u.itemsize)), rowptr.size(0) - 1
-    blocks = (slice(start, min(start + size, num_rows)) for start in range(0, num_rows, size))
-    return [TritonPatches(graph, kernels, width, rows, mark_rows, gaussians, periods) for rows in blocks]
+# Programs wait on chains of loads, so many small ones beat a few large ones.
+_CHOICES = {"WIDEN": 1, "num_warps": 2}, {"WIDEN": 1, "num_warps": 4}, {"WIDEN": 2, "num_warps": 4}
+_gather = Launcher(gpu_kernels.gather_patches, *_CHOICES)
+_sample = Launcher(gpu_kernels.sample_products, *_CHOICES)
+_to_gaussians = Launcher(gpu_kernels.gaussian_gradients)
 
 
 class TritonPatches(Patches):
-    """Atomic additions come in any order, so the adjoint and the patches of hubs vary in their last bits."""
+    def gather(self, x: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        count, width, tile = self.kernels.size, x.size(1), self._tile(x)
+        tile |= {"COLUMNS": min(max(next_power_of_2(width), MIN_SIDE), _MAX_ROW_BYTES // x.itemsize)}
+        tiles = cdiv(count, self._kernels_at_once), cdiv(width, tile["COLUMNS"])
+        piece_sums = x.new_empty(pieces := count_pieces(self.graph.col.size(0)), count, width)
+        inputs = x, piece_sums, *self.graph, self.num_rows, pieces, *self._weights, width // tile["VECTOR"]
+        if pieces:
+            _gather((pieces, *tiles), piece_sums, 0, 1, *inputs, tune=False, **tile)
+        for rows in self._blocks(x):
+            patches = x.new_empty(rows.stop - rows.start, count, width)
+            _gather((len(patches), *tiles), patches, rows.start, 0, *inputs, **tile)
+            yield rows, patches
 
-    def __init__(
-        self, graph: Neighbours, kernels: Kernels, width: int, rows: slice,
-        mark_rows: Tensor, gaussians: Tensor | None, periods: Tensor | None,
-    ) -> None:  # fmt: skip
-        super().__init__(graph, kernels)
-        u, count = kernels.u, kernels.size
-        self._tile = tile = choose_tile(count, width, u.dtype)
-        self.rows, self._num_rows = rows, rows.stop - rows.start
-        self._num_marks = mark_rows.size(0) if graph.col.size(0) > PIECE_LENGTH else 0
-        self._tiles = cdiv(count, tile.kernels), cdiv(width, tile.columns)
-        self._inputs = (
-            mark_rows, rows.start, rows.stop, *graph,
-            u, gaussians, periods, count, u.size(1), width // tile.vector,
-        )  # fmt: skip
+    def weight_gradients(self, pulled: Callable[[slice], Tensor], x: Tensor, wants_u: bool) -> Gradients:
+        (edges, dims), count, tile = self.kernels.u.shape, self.kernels.size, self._tile(x)
+        grad, pieces, tiles = (
+            x.new_empty(edges, count),
+            count_pieces(edges),
+            cdiv(count, self._kernels_at_once),
+        )
+        inputs = x, *self.graph, self.num_rows, pieces, count, x.size(1) // tile["VECTOR"]
+        for rows in self._blocks(x):
+            grid = pieces + rows.stop - rows.start, tiles
+            _sample(grid, grad, pulled(rows), rows.start, rows.stop, *inputs, **tile)
+        if self.kernels.mu is None:
+            return Gradients(grad, None, None)
+        sums = x.new_empty(cdiv(edges, _GAUSSIAN_EDGES), 2, count, dims)
+        grad_u = x.new_empty(tiles, edges, dims) if wants_u else None
+        sizes: dict[str, Any] = {"EDGES": _GAUSSIAN_EDGES, "KERNELS": self._kernels_at_once}
+        _to_gaussians((len(sums), tiles), sums, grad_u, grad, edges, *self._weights, **sizes)
+        # Copies, as a custom op's results may not share memory.
+        return Gradients(None if grad_u is None else grad_u.sum(0), sums[:, 0].sum(0), sums[:, 1].sum(0))
 
-    def gather(self, x: Tensor) -> Tensor:
-        patches = x.new_empty(self._num_rows, self.kernels.size, x.size(1))
-        self._launch(gather_patches[self._num_rows, *self._tiles], self._tile, patches, x, 0)
-        if self._num_marks:
-            self._launch(
-                gather_patches[self._num_marks, *self._tiles], self._tile, patches, x, self._num_marks
-            )
-        return patches
+    @cached_property
+    def _kernels_at_once(self) -> int:
+        return min(max(next_power_of_2(self.kernels.size), MIN_SIDE), _MAX_KERNELS)
 
-    def adjoint(self, patches: Tensor, out: Tensor | None, x: Tensor | None, into: Gradients | None) -> None:
-        grid = self._num_marks + self._num_rows, *self._tiles
-        if out is not None:
-            self._launch(spread_patches[grid], self._tile, patches, out, self._num_marks)
-        if into is None:
-            return
-        grad_u, grad_mu, grad_scale = into
-        sums = None if grad_mu is None else patches.new_zeros(COPIES, grad_mu.size(1), 2, grad_mu.size(0))
-        # Here the columns are summed over, so each warp holds all of a tile's.
-        tile = self._tile._replace(columns=max(self._tile.columns // 2, _MIN_SIDE))
-        self._launch(add_weight_gradients[grid[:2]], tile, patches, x, grad_u, sums, COPIES, self._num_marks)
-        if sums is not None and grad_mu is not None and grad_scale is not None:
-            to_mu, to_scale = sums.sum(0).permute(1, 2, 0)
-            grad_mu += to_mu
-            grad_scale += to_scale
+    @cached_property
+    def _weights(self) -> tuple[Tensor | int | None, ...]:
+        u, mu, sigma, period = self.kernels
+        periods = u.new_zeros(u.size(1)) if any(period) else None
+        for d, length in enumerate(period):
+            if length and periods is not None:
+                periods[d].fill_(length)  # a copy from the host would wait
+        return u, mu, sigma, periods, self.kernels.size, u.size(1)
 
-    def _launch(self, kernel: Any, tile: Tile, *arguments: Tensor | int | None) -> None:
-        u = self.kernels.u
-        # Three TF32 products make up one of float32's accuracy.
-        precision = "tf32x3" if u.dtype == torch.float32 and not torch.version.hip else "ieee"
-        # Programs wait on chains of loads, so many small ones beat a few large ones.
-        warps = 1 if tile.kernels == tile.columns == _MIN_SIDE else 2
-        with torch.cuda.device_of(u):
-            kernel(
-                *arguments,
-                *self._inputs,
-                *tile,
-                _MIN_SIDE,
-                PIECE_LENGTH,
-                precision,
-                num_warps=warps,
-                **_OPTIONS,
-            )
+    def _tile(self, x: Tensor) -> dict[str, Any]:
+        return {
+            "VECTOR": gcd(x.size(1), LOAD_BYTES // x.itemsize),  # elements in one load
+            "KERNELS": self._kernels_at_once,
+            "TERMS": terms_at_once(x.dtype),
+            "PRECISION": "ieee" if torch.version.hip else "tf32x3",  # three TF32 products match float32
+        }
+
+    def _blocks(self, x: Tensor) -> Iterator[slice]:
+        """Rows come in fours, so that each block's slice of a tensor is aligned as the first one is."""
+        size = 4 * max(1, BLOCK_BYTES // (4 * self.kernels.size * x.size(1) * x.itemsize))
+        return (slice(start, min(start + size, self.num_rows)) for start in range(0, self.num_rows, size))

@@ -1,171 +1,145 @@
-"""Triton kernels for patches. A program takes one *piece* of a row, ``EDGES`` entries a trip.
+"""Triton kernels for patches. A program takes one row, or one piece of a hub.
 
-A row's *head* is its first ``PIECE`` entries, and the rest is cut into *tails* as long. Every ``PIECE``-th
-entry of the graph is a *mark*. A full piece holds exactly one mark, which stands for the piece that follows,
-so the marks list all tails, among empty ones, and the host need not wait for the device to count them.
-
-``gaussians`` is mu and scale as ``[dims, 2, count]``; without it, ``u`` holds the weights themselves. Widths
-and loops follow ``step_kernels``.
+Without ``mu``, ``u`` holds the weights themselves. The width comes as ``vectors * VECTOR``, and a product
+sums ``TERMS · WIDEN`` terms at a time.
 """
 
 import triton
 import triton.language as tl
 
-_SIZES = ["num_marks", "first_row", "end_row", "count", "dims", "vectors"]
+from tgx._ops.gpu_kernels import _add_product, _find_entries, _skip_pieces
+from tgx._ops.patches import reference
+
+_FLOOR = tl.constexpr(reference.VARIANCE_FLOOR)
+_EDGES = tl.constexpr(16)  # the least side of a tl.dot
+_GRAPH = ["rowptr", "col", "order", "first_row", "num_rows", "num_pieces", "count", "vectors"]
+_GAUSSIANS = ["u", "mu", "sigma", "dims"]  # the arrays of both lists may be slices, at any alignment
 
 
 @triton.jit
-def _find_piece(rowptr, mark_rows, num_marks, first_row, end_row, PIECE: tl.constexpr):
-    """The row within the block, and the range of entries. Tails come first, as they are the longest."""
-    slot = tl.program_id(0).to(tl.int64)
-    is_tail = slot < num_marks
-    row = tl.where(is_tail, tl.load(mark_rows + slot, is_tail, 0), first_row + slot - num_marks)
-    start, end = tl.load(rowptr + row).to(tl.int64), tl.load(rowptr + (row + 1)).to(tl.int64)
-    start += tl.where(is_tail, (slot * PIECE - start) // PIECE + 1, 0) * PIECE
-    end = tl.where((first_row <= row) & (row < end_row), tl.minimum(end, start + PIECE), start)
-    return row - first_row, start, end
+def _offset(u, mu, sigma, periods, dims, edge, live, k, in_count, d):
+    """(u - mu) · scale along coordinate ``d``, wrapped; then sigma, and the scale."""
+    width = tl.load(sigma + (k * dims + d), in_count, 1.0)
+    scale = 1.0 / tl.sqrt(width * width + _FLOOR)
+    difference = tl.load(u + (edge * dims + d), live, 0.0) - tl.load(mu + (k * dims + d), in_count, 0.0)
+    if periods is not None:
+        period = tl.load(periods + d)
+        if period != 0:
+            difference -= period * tl.floor(difference / period + 0.5)
+    return difference * scale, width, scale
 
 
 @triton.jit
-def _difference(u, gaussians, periods, count, dims, edge, live, k, in_count, d):
-    """u - mu along coordinate ``d``, wrapped, and the scale that goes with it."""
-    mu = tl.load(gaussians + 2 * d * count + k, in_count, 0.0)
-    scale = tl.load(gaussians + (2 * d + 1) * count + k, in_count, 0.0)
-    difference, period = tl.load(u + (edge * dims + d), live, 0.0) - mu, tl.load(periods + d)
-    if period != 0:
-        difference -= period * tl.floor(difference / period + 0.5)
-    return difference, scale
-
-
-@triton.jit
-def _weights(u, gaussians, periods, count, dims, edge, live, k, in_count):
+def _weights(u, mu, sigma, periods, dims, edge, live, k, in_count):
     """w[edge, k], and 0 in idle lanes. One of ``edge`` and ``k`` is a row and the other a column."""
     used = live & in_count
-    if gaussians is None:
+    if mu is None:
         weights = tl.load(u + (edge * dims + k), used, 0.0)
     else:
         square = tl.full(used.shape, 0, u.dtype.element_ty)
         d = tl.full((), 0, tl.int64)
         while d < dims:
-            difference, scale = _difference(u, gaussians, periods, count, dims, edge, live, k, in_count, d)
-            offset = difference * scale
+            offset = _offset(u, mu, sigma, periods, dims, edge, live, k, in_count, d)[0]
             square += offset * offset
             d += 1
         weights = tl.where(used, tl.exp(-0.5 * square), 0.0)
     return weights
 
 
-@triton.jit(do_not_specialize=_SIZES)
+@triton.jit(do_not_specialize=[*_GRAPH, *_GAUSSIANS, "presums"])
 def gather_patches(
-    patches, x, num_marks, mark_rows, first_row, end_row, rowptr, col, order,
-    u, gaussians, periods, count, dims, vectors,
-    VECTOR: tl.constexpr, KERNELS: tl.constexpr, COLUMNS: tl.constexpr, EDGES: tl.constexpr,
-    PIECE: tl.constexpr, PRECISION: tl.constexpr,
+    patches, first_row, presums, x, piece_sums, rowptr, col, order, num_rows, num_pieces,
+    u, mu, sigma, periods, count, dims, vectors,
+    VECTOR: tl.constexpr, KERNELS: tl.constexpr, COLUMNS: tl.constexpr, TERMS: tl.constexpr,
+    WIDEN: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    """With no marks, store the heads' patches; a later launch, of marks alone, adds the tails' to them.
-
-    The grid is pieces × kernel tiles × column tiles.
-    """
-    row, start, end = _find_piece(rowptr, mark_rows, num_marks, first_row, end_row, PIECE)
+    """The grid is rows × kernel tiles × column tiles. With ``presums``, pieces take the place of rows."""
+    slot = tl.program_id(0).to(tl.int64)
+    _, start, length, piece, pieces = _find_entries(
+        rowptr, num_rows, num_pieces, first_row + slot, presums != 0
+    )
     width = vectors.to(tl.int64) * VECTOR
     k = tl.program_id(1).to(tl.int64) * KERNELS + tl.arange(0, KERNELS)[:, None]
     column = tl.program_id(2).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    in_count, in_width, has_entries = k < count, column < width, start < end
+    in_count, in_width = k < count, column < width
     patch = tl.full((KERNELS, COLUMNS), 0, x.dtype.element_ty)
-    while start < end:
-        entry = start + tl.arange(0, EDGES)
-        live = entry < end
+    done = tl.full((), 0, tl.int64)
+    while done < length:
+        place = done + tl.arange(0, TERMS * WIDEN)
+        entry, live = _skip_pieces(start + place, piece, pieces), place < length
         source = tl.load(col + entry, live, 0).to(tl.int64)[:, None]
         edge = tl.load(order + entry, live, 0).to(tl.int64)[None, :]
         features = tl.load(x + (source * width + column), live[:, None] & in_width, 0.0)
-        weights = _weights(u, gaussians, periods, count, dims, edge, live[None, :], k, in_count)
-        patch += tl.dot(weights, features, input_precision=PRECISION)
-        start += EDGES
-    patches += (row * count + k) * width + column
-    if num_marks == 0:
-        tl.store(patches, patch, in_count & in_width)
-    elif has_entries:
-        tl.atomic_add(patches, patch, in_count & in_width, "relaxed")
+        weights = _weights(u, mu, sigma, periods, dims, edge, live[None, :], k, in_count)
+        patch = _add_product(patch, weights, features, PRECISION)
+        done += TERMS * WIDEN
+    end_piece = piece + pieces
+    while piece < end_piece:
+        patch += tl.load(piece_sums + ((piece * count + k) * width + column), in_count & in_width, 0.0)
+        piece += 1
+    if (presums == 0) | (length > 0):
+        tl.store(patches + ((slot * count + k) * width + column), patch, in_count & in_width)
 
 
-@triton.jit(do_not_specialize=_SIZES)
-def spread_patches(
-    patches, out, num_marks, mark_rows, first_row, end_row, rowptr, col, order,
-    u, gaussians, periods, count, dims, vectors,
-    VECTOR: tl.constexpr, KERNELS: tl.constexpr, COLUMNS: tl.constexpr, EDGES: tl.constexpr,
-    PIECE: tl.constexpr, PRECISION: tl.constexpr,
+@triton.jit(do_not_specialize=[*_GRAPH, "end_row"])
+def sample_products(
+    grad, pulled, first_row, end_row, x, rowptr, col, order, num_rows, num_pieces, count, vectors,
+    VECTOR: tl.constexpr, KERNELS: tl.constexpr, TERMS: tl.constexpr, WIDEN: tl.constexpr,
+    PRECISION: tl.constexpr,
 ):  # fmt: skip
-    """Add the gradient of x to ``out``. The grid is that of ``gather_patches``."""
-    row, start, end = _find_piece(rowptr, mark_rows, num_marks, first_row, end_row, PIECE)
-    width = vectors.to(tl.int64) * VECTOR
-    k = tl.program_id(1).to(tl.int64) * KERNELS + tl.arange(0, KERNELS)
-    column = tl.program_id(2).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    in_count, in_width = k < count, column < width
-    if start < end:
-        patch = tl.load(
-            patches + ((row * count + k[:, None]) * width + column), in_count[:, None] & in_width, 0.0
-        )
-        while start < end:
-            entry = start + tl.arange(0, EDGES)[:, None]
-            live = entry < end
-            source = tl.load(col + entry, live, 0).to(tl.int64)
-            edge = tl.load(order + entry, live, 0).to(tl.int64)
-            weights = _weights(u, gaussians, periods, count, dims, edge, live, k[None, :], in_count[None, :])
-            shares = tl.dot(weights, patch, input_precision=PRECISION)
-            tl.atomic_add(out + (source * width + column), shares, live & in_width, "relaxed")
-            start += EDGES
-
-
-@triton.jit(do_not_specialize=_SIZES)
-def add_weight_gradients(
-    patches, x, grad_u, partial_sums, COPIES: tl.constexpr,
-    num_marks, mark_rows, first_row, end_row, rowptr, col, order, u, gaussians, periods, count, dims, vectors,
-    VECTOR: tl.constexpr, KERNELS: tl.constexpr, COLUMNS: tl.constexpr, EDGES: tl.constexpr,
-    PIECE: tl.constexpr, PRECISION: tl.constexpr,
-):  # fmt: skip
-    """The grid is pieces × kernel tiles. Fused with ``spread_patches``, it would run out of registers.
-
-    ``partial_sums`` holds ``COPIES`` gradients of ``gaussians``, which programs take in turn.
-    """
-    row, start, end = _find_piece(rowptr, mark_rows, num_marks, first_row, end_row, PIECE)
+    """grad[e, k] = ⟨pulled[row(e), k], x[col(e)]⟩. The grid is pieces and then rows × kernel tiles."""
+    slot = tl.program_id(0).to(tl.int64)
+    is_piece = slot < num_pieces
+    slot = tl.where(is_piece, slot, slot - num_pieces + first_row)
+    row, start, length, piece, pieces = _find_entries(rowptr, num_rows, num_pieces, slot, is_piece)
+    length = tl.where((first_row <= row) & (row < end_row), length, 0)
     width = vectors.to(tl.int64) * VECTOR
     k = tl.program_id(1).to(tl.int64) * KERNELS + tl.arange(0, KERNELS)[None, :]
     in_count = k < count
-    while start < end:
-        entry = start + tl.arange(0, EDGES)[:, None]
-        live = entry < end
+    pulled += ((row - first_row) * count + k) * width
+    done = tl.full((), 0, tl.int64)
+    while done < length:
+        place = done + tl.arange(0, _EDGES)[:, None]
+        entry, live = _skip_pieces(start + place, piece, pieces), place < length
         source = tl.load(col + entry, live, 0).to(tl.int64)
-        edge = tl.load(order + entry, live, 0).to(tl.int64)
-        grad = tl.full((EDGES, KERNELS), 0, u.dtype.element_ty)
+        sums = tl.full((_EDGES, KERNELS), 0, x.dtype.element_ty)
         tile = tl.full((), 0, tl.int64)
-        while tile * COLUMNS < width:
-            column = tile * COLUMNS + tl.arange(0, COLUMNS)
+        while tile * (TERMS * WIDEN) < width:
+            column = tile * (TERMS * WIDEN) + tl.arange(0, TERMS * WIDEN)
             in_width = column < width
             features = tl.load(x + (source * width + column[None, :]), live & in_width[None, :], 0.0)
-            patch = tl.load(
-                patches + ((row * count + k) * width + column[:, None]), in_count & in_width[:, None], 0.0
-            )
-            grad += tl.dot(features, patch, input_precision=PRECISION)
+            patch = tl.load(pulled + column[:, None], in_count & in_width[:, None], 0.0)
+            sums = _add_product(sums, features, patch, PRECISION)
             tile += 1
+        edge = tl.load(order + entry, live, 0).to(tl.int64)
+        tl.store(grad + (edge * count + k), sums, live & in_count)
+        done += _EDGES
 
-        if gaussians is None:
-            tl.atomic_add(grad_u + (edge * dims + k), grad, live & in_count, "relaxed")
-        else:
-            weights = _weights(u, gaussians, periods, count, dims, edge, live, k, in_count)
-            grad = tl.where(live & in_count, grad * weights, 0.0)  # an idle lane may hold 0 · ∞
-            sums = partial_sums + tl.program_id(0).to(tl.int64) % COPIES * dims * 2 * count
-            d = tl.full((), 0, tl.int64)
-            while d < dims:
-                difference, scale = _difference(
-                    u, gaussians, periods, count, dims, edge, live, k, in_count, d
-                )
-                pull = grad * (difference * scale)
-                to_mu = tl.sum(pull * scale, 0, keep_dims=True)
-                to_scale = -tl.sum(pull * difference, 0, keep_dims=True)
-                tl.atomic_add(sums + 2 * d * count + k, to_mu, in_count, "relaxed")
-                tl.atomic_add(sums + (2 * d + 1) * count + k, to_scale, in_count, "relaxed")
-                if grad_u is not None:
-                    to_u = -tl.sum(pull * scale, 1, keep_dims=True)
-                    tl.atomic_add(grad_u + (edge * dims + d), to_u, live, "relaxed")
-                d += 1
-        start += EDGES
+
+@triton.jit(do_not_specialize=["num_edges", "count", *_GAUSSIANS])
+def gaussian_gradients(
+    sums, grad_u, grad, num_edges, u, mu, sigma, periods, count, dims,
+    EDGES: tl.constexpr, KERNELS: tl.constexpr,
+):  # fmt: skip
+    """From the weights' ``grad``, a share of the others. The grid is blocks of edges × kernel tiles.
+
+    ``sums`` is ``[blocks, mu and sigma, count, dims]``, and ``grad_u`` is ``[tiles, edges, dims]``.
+    """
+    block, tile = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
+    edge, k = block * EDGES + tl.arange(0, EDGES)[:, None], tile * KERNELS + tl.arange(0, KERNELS)[None, :]
+    live, in_count = edge < num_edges, k < count
+    weights = _weights(u, mu, sigma, periods, dims, edge, live, k, in_count)
+    weighted = weights * tl.load(grad + (edge * count + k), live & in_count, 0.0)
+    d = tl.full((), 0, tl.int64)
+    while d < dims:
+        offset, width, scale = _offset(u, mu, sigma, periods, dims, edge, live, k, in_count, d)
+        pull = weighted * offset
+        to_sigma = tl.sum(pull * offset, 0, keep_dims=True) * (width * scale * scale)
+        tl.store(
+            sums + ((2 * block * count + k) * dims + d), tl.sum(pull, 0, keep_dims=True) * scale, in_count
+        )
+        tl.store(sums + (((2 * block + 1) * count + k) * dims + d), to_sigma, in_count)
+        if grad_u is not None:
+            to_u = -tl.sum(pull * scale, 1, keep_dims=True)
+            tl.store(grad_u + ((tile * num_edges + edge) * dims + d), to_u, live)
+        d += 1

@@ -10,11 +10,19 @@ import torch
 from torch import Tensor
 
 from tgx._internals import size_in_example
-from tgx._ops.csr import Csr, group_edges, index_dtype
-from tgx._ops.dispatch import is_compiled, is_eager, needs_graph, needs_plain_torch, no_autocast, regrad
+from tgx._ops.csr import Csr, group_both_ways, group_edges, index_dtype
+from tgx._ops.dispatch import (
+    choose_path,
+    is_compiled,
+    is_eager,
+    needs_graph,
+    needs_plain_torch,
+    no_autocast,
+    regrad,
+)
 from tgx._ops.patches import compiled, reference, routes
 from tgx._ops.patches.edge_weights import Kernels
-from tgx._ops.patches.row_blocks import Neighbours
+from tgx._ops.patches.gathering import Neighbours
 from tgx._ops.sparse.features import matmul, to_dense
 
 EDGE_COST = 4  # of a multiplication along an edge, against one in a dense product
@@ -26,12 +34,14 @@ MIXING_FIRST_COST = 1 << 20  # multiplications in the time of that route's furth
 def patch_conv(
     x: Tensor, g: Tensor, kernels: Kernels, source: Tensor, target: Tensor, num_targets: int,
     mean: bool = False, root: Tensor | None = None, bias: Tensor | None = None,
+    groups: Sequence[Neighbours] = (),
 ) -> Tensor:  # fmt: skip
     """y_i = Σ_k Σ_{e: target(e) = i} w[e, k] x[source(e)] g_k + x_i rootᵀ + bias, in float32 or float64.
 
     ``x`` is ``[..., sources, in]``, or a sparse matrix; ``g`` is ``[in, kernels · out]``; ``root`` is
     ``[out, in]``. ``mean`` divides the sum by the node's degree. With ``mu`` and ``sigma`` of shape
     ``[in, out, kernels, coordinates]``, each entry of g, then ``[in, out · kernels]``, has its own Gaussian.
+    ``groups`` may bring the edges by target and by source.
     """
     if x.dim() > 2:  # copies of the graph side by side, one for each sample
         samples, (sources, width) = math.prod(x.shape[:-2]), x.shape[-2:]
@@ -48,23 +58,24 @@ def patch_conv(
     sources, is_separate, is_plain = x.size(0), g.dim() == 3, needs_plain_torch()
     eager = not is_plain and is_eager(u, x, mu, sigma, g, root, bias, source, target)
     fuses = eager and not is_separate and is_compiled(x) and sources > 0
-    group = group_edges if eager else _group
     inputs: tuple[Tensor | None, ...] = x, g, u, mu, sigma
+    sides = (target, source, num_targets, sources), (source, target, sources, num_targets)
+
+    def grouped(side: int) -> Neighbours:
+        return groups[side] if groups else group_by(*sides[side], eager)
+
     with no_autocast(x):
         if is_plain:
             y = _plain(x, g, Kernels(u, mu, sigma, period), source, target, num_targets)
         elif is_separate or (
             x.layout == torch.strided
-            and not _mixing_first_is_cheaper(x, num_targets, u.size(0), g, kernels.size)
+            and not _mixing_first_is_cheaper(x, num_targets, u.size(0), g, kernels.size, eager)
         ):
-            route, graph = (
-                "separate" if is_separate else "gather",
-                group(target, source, num_targets, sources),
-            )
+            route = "separate" if is_separate else "gather"
             if fuses:
-                return _Fused.apply(*inputs, root, bias, Neighbours(*graph), period, mean, num_targets)
+                return _Fused.apply(*inputs, root, bias, grouped(0), period, mean, num_targets)
         else:
-            route, graph = "spread", group(source, target, sources, num_targets)
+            route = "spread"
             inputs = matmul(x, g).view(sources, kernels.size, g.size(1) // kernels.size), None, u, mu, sigma
         own: Tensor | None
         if root is not None and x.layout == torch.strided:
@@ -72,26 +83,39 @@ def patch_conv(
         else:
             own = None if root is None else matmul(x, root.T)
     if fuses:
-        y, mean = _Fused.apply(*inputs, None, None, Neighbours(*graph), period, mean, num_targets), False
-    elif eager:
-        y = _Route.apply(*inputs, *graph, period, route, num_targets)
-    elif not is_plain:
-        y = _convolve(*inputs, *graph, list(period), route, num_targets)
-    return _finish(y, target if mean else None, own, bias)
+        return _finish(
+            _Fused.apply(*inputs, None, None, grouped(1), period, mean, num_targets), None, own, bias
+        )
+    if is_plain:
+        return _finish(y, _degrees(target, num_targets) if mean else None, own, bias)
+    if eager and not groups:
+        groups = [Neighbours(*each) for each in group_both_ways(*sides[0])]
+    by_target = grouped(0)
+    y = (_Route.apply if eager else _convolve)(*inputs, *by_target, *grouped(1), list(period), route)
+    return _finish(y, by_target.rowptr.diff() if mean else None, own, bias)
 
 
-def _finish(y: Tensor, target: Tensor | None, *terms: Tensor | None) -> Tensor:
-    """Take the mean over the edges into each ``target``, and add the ``terms``."""
-    if target is not None:
-        degree = target.new_zeros(y.size(0)).scatter_add(0, target, torch.ones_like(target))
+def group_by(row: Tensor, col: Tensor, num_rows: int, num_columns: int, eager: bool = False) -> Neighbours:
+    return Neighbours(*(group_edges if eager else _group)(row, col, num_rows, num_columns))
+
+
+def _degrees(target: Tensor, num_targets: int) -> Tensor:
+    return target.new_zeros(num_targets).scatter_add(0, target, torch.ones_like(target))
+
+
+def _finish(y: Tensor, degree: Tensor | None, *terms: Tensor | None) -> Tensor:
+    """Take the mean if there is a ``degree``, and add the ``terms``."""
+    if degree is not None:
         y = y / degree.clamp(min=1).unsqueeze(1)
     for term in terms:
         y = y if term is None else y + term
     return y
 
 
-def _mixing_first_is_cheaper(x: Tensor, targets: int, edges: int, g: Tensor, count: int) -> bool:
+def _mixing_first_is_cheaper(x: Tensor, targets: int, edges: int, g: Tensor, count: int, eager: bool) -> bool:
     """By a margin, because the mixed features are held for all sources at once."""
+    if choose_path(x.device) == "triton" if eager else x.is_cuda:  # where reading an edge's row is the cost
+        return g.size(1) < g.size(0)
     # Both routes are right, so an exported program keeps its example's choice and refuses no other graph.
     sources, targets, edges = size_in_example(x.size(0)), size_in_example(targets), size_in_example(edges)
     width, out = g.size(0), g.size(1) // count
@@ -123,7 +147,7 @@ class _Fused(torch.autograd.Function):
         def formula(*inputs: Any) -> Tensor:
             y = _formula(graph, ctx.period, route, len(grad), *inputs[:5])
             own = None if root is None else inputs[0] @ inputs[5].T
-            return _finish(y, target.long() if ctx.mean else None, own, inputs[6])
+            return _finish(y, _degrees(target.long(), len(grad)) if ctx.mean else None, own, inputs[6])
 
         return *_differentiate_formula(formula, saved, needs, grad), *[None] * 4
 
@@ -156,32 +180,32 @@ def _(row: Tensor, col: Tensor, num_rows: int, num_columns: int) -> tuple[Tensor
 
 def _new_output(x: Tensor, g: Tensor | None, u: Tensor, mu: Tensor | None, *others: Any) -> Tensor:
     out = x.size(2) if g is None else g.size(1) if g.dim() == 3 else g.size(1) // Kernels(u, mu).size
-    return x.new_zeros(others[-1], out)
+    return x.new_zeros(others[1].size(0) - 1, out)
 
 
 def _forward(
     x: Tensor, g: Tensor | None, u: Tensor, mu: Tensor | None, sigma: Tensor | None,
-    rowptr: Tensor, col: Tensor, order: Tensor, period: Sequence[float], route: str, num_targets: int,
+    rowptr: Tensor, col: Tensor, order: Tensor, rowptr_t: Tensor, col_t: Tensor, order_t: Tensor,
+    period: Sequence[float], route: str,
 ) -> Tensor:  # fmt: skip
     if not (col.numel() and x.numel()):
-        return _new_output(x, g, u, mu, num_targets)
+        return _new_output(x, g, u, mu, sigma, rowptr)
+    groups = Neighbours(rowptr, col, order), Neighbours(rowptr_t, col_t, order_t)
     with no_autocast(x):
-        return routes.forward(
-            route, Neighbours(rowptr, col, order), Kernels(u, mu, sigma, period), x, g, num_targets
-        )
+        return routes.forward(route, groups, Kernels(u, mu, sigma, period), x, g)
 
 
 def _backward(
     grad: Tensor, x: Tensor, g: Tensor | None, u: Tensor, mu: Tensor | None, sigma: Tensor | None,
-    rowptr: Tensor, col: Tensor, order: Tensor, period: Sequence[float], route: str, needs: Sequence[bool],
+    rowptr: Tensor, col: Tensor, order: Tensor, rowptr_t: Tensor, col_t: Tensor, order_t: Tensor,
+    period: Sequence[float], route: str, needs: Sequence[bool],
 ) -> list[Tensor]:  # fmt: skip
     """An empty tensor stands for each gradient that is not needed."""
     if not (col.numel() and x.numel()):
         return _zero_gradients(grad, x, g, u, mu, sigma, needs)
+    groups = Neighbours(rowptr, col, order), Neighbours(rowptr_t, col_t, order_t)
     with no_autocast(x):
-        grads = routes.backward(
-            route, Neighbours(rowptr, col, order), Kernels(u, mu, sigma, period), x, g, grad, needs
-        )
+        grads = routes.backward(route, groups, Kernels(u, mu, sigma, period), x, g, grad, needs)
     return [
         each if needed and each is not None else x.new_empty(0)
         for each, needed in zip(grads, needs, strict=True)
@@ -199,17 +223,17 @@ _convolve_backward.register_fake(_zero_gradients)
 
 
 def _save_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-    *tensors, ctx.period, ctx.route, _ = inputs
+    *tensors, ctx.period, ctx.route = inputs
     ctx.save_for_backward(*tensors)
 
 
 def _differentiate(ctx: Any, grad: Tensor, backward: Any = _convolve_backward) -> tuple[Tensor | None, ...]:
     saved, needs = ctx.saved_tensors, list(ctx.needs_input_grad[:5])
     if needs_graph(grad) if backward is _backward else torch.is_grad_enabled():
-        formula = partial(_formula, Neighbours(*saved[5:]), ctx.period, ctx.route, len(grad))
-        return *_differentiate_formula(formula, saved[:5], needs, grad), *[None] * 6
+        formula = partial(_formula, Neighbours(*saved[5:8]), ctx.period, "gather", len(grad))
+        return *_differentiate_formula(formula, saved[:5], needs, grad), *[None] * 8
     grads = backward(grad, *saved, ctx.period, ctx.route, needs)
-    return *(tensor if needed else None for tensor, needed in zip(grads, needs, strict=True)), *[None] * 6
+    return *(tensor if needed else None for tensor, needed in zip(grads, needs, strict=True)), *[None] * 8
 
 
 def _differentiate_formula(

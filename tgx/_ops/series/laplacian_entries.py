@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+SYMMETRY_TOLERANCE = 1e-6  # weights computed once in each direction may differ by float32 rounding
+
 
 def check_normalization(normalization: str | None) -> None:
     if normalization not in ("sym", "rw", None):

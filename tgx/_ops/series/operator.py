@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tgx._ops.chebyshev import BOUNDED, Operator
 from tgx._ops.csr import Csr
-from tgx._ops.dispatch import cast, is_eager, needs_graph, no_autocast, regrad
+from tgx._ops.dispatch import WAITS, cast, is_eager, needs_graph, no_autocast, regrad
 from tgx._ops.series import passes, reference
 from tgx._ops.series.rounding import check_rounding, compute_dtype
 
@@ -57,7 +57,7 @@ class _Convolution(torch.autograd.Function):
         with no_autocast(x):
             y = ctx.kernels.convolve(matrix, x, weights, bias)
         if not operator.is_bounded:
-            check_rounding(matrix, x, weights, y, bias)
+            check_rounding(matrix, operator.matrix, x, weights, y, bias)
         return y
 
     @staticmethod
@@ -103,13 +103,15 @@ def _as_op(operator: Operator, x: Tensor, coef: Tensor) -> Tensor:
     return _series(x, coef, *operator.matrix, *operator.transpose, operator.bounded)
 
 
-@torch.library.custom_op("tgx::chebyshev_series", mutates_args=())
+@torch.library.custom_op("tgx::chebyshev_series", mutates_args=(), **WAITS)
 def _series(
     x: Tensor, coef: Tensor,
     rowptr: Tensor, col: Tensor, value: Tensor, rowptr_t: Tensor, col_t: Tensor, value_t: Tensor,
     bounded: Tensor,
 ) -> Tensor:  # fmt: skip
-    return passes.forward(Operator(Csr(rowptr, col, value), Csr(rowptr_t, col_t, value_t), bounded), x, coef)
+    # A compiler reuses its tensors for other values, so the guard must not know them again.
+    matrix = Csr(rowptr, col, value.detach())
+    return passes.forward(Operator(matrix, Csr(rowptr_t, col_t, value_t), bounded), x, coef)
 
 
 @torch.library.custom_op("tgx::chebyshev_series_backward", mutates_args=())

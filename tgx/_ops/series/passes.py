@@ -37,7 +37,7 @@ def forward(operator: Operator, x: Tensor, coef: Tensor) -> Tensor:
         else:
             y, _ = kernels_for(matrix, x).apply_filter(matrix, features, cast(coef, widened_dtype(coef)))
         if not operator.is_bounded:
-            check_rounding(matrix, features, coef, y)
+            check_rounding(matrix, operator.matrix, features, coef, y)
     return cast(y, x.dtype)
 
 

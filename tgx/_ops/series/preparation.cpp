@@ -11,7 +11,7 @@ enum Normalization { UNNORMALIZED, SYMMETRIC, RANDOM_WALK };
 // UNFIT leaves the input to Python, which names its fault. OWN_TRANSPOSE leaves the transpose unwritten.
 enum Outcome { UNFIT, DIRECTED, UNDIRECTED, OWN_TRANSPOSE };
 
-constexpr double SYMMETRY_TOLERANCE = 1e-6, SAME_DEGREE = 1e-5;  // as in pattern.py and entries.py
+constexpr double SYMMETRY_TOLERANCE = 1e-6, SAME_DEGREE = 1e-5;  // as in laplacian_entries.py
 constexpr double GRAIN = 1 << 13;                                // edges
 
 uint64_t scramble(uint64_t bits) {

@@ -1,17 +1,20 @@
-"""Triton kernels for the steps of a Chebyshev recurrence; ``row_plan`` explains slots, hubs and pieces.
+"""Triton kernels for the steps of a Chebyshev recurrence.
 
 A program holds a tile of ``LANES`` × ``COLUMNS``. The width comes as ``vectors * VECTOR``, which tells the
-compiler how rows are aligned without compiling once per width. Loops are ``while`` loops because Triton 3.6's
-interpreter cannot take a run-time bound in ``range`` under NumPy 2.4.
+compiler how rows are aligned without compiling once per width.
 """
 
 import triton
 import triton.language as tl
 
+from tgx._ops.gpu_kernels import _find_entries, _skip_pieces
+
+_ARRAYS = ["rowptr", "col", "value"]  # they may be slices, at any alignment
+
 
 @triton.jit
 def _sum_entries(
-    col, value, block, first, count, longest, stride, column, width,
+    col, value, block, first, count, longest, stride, first_piece, pieces, column, width,
     LANES: tl.constexpr, COLUMNS: tl.constexpr, UNROLL: tl.constexpr,
 ):  # fmt: skip
     """Sum ``value[e] * block[col[e]]`` in each lane, for ``e`` in ``first + range(0, count, stride)``.
@@ -21,10 +24,12 @@ def _sum_entries(
     sums = tl.full((LANES, COLUMNS), 0, block.dtype.element_ty)
     block += column
     in_width = column < width
-    done = tl.full((), 0, tl.int32)
+    done = tl.full((), 0, tl.int64)
     while done < longest:
         for _ in tl.static_range(UNROLL):
             entry, live = first + done, done < count
+            if pieces is not None:
+                entry = _skip_pieces(entry, first_piece, pieces)
             if col is None:
                 sums += tl.load(block + entry * width, live & in_width, 0.0)
             else:
@@ -35,62 +40,74 @@ def _sum_entries(
     return sums
 
 
-@triton.jit(do_not_specialize=["vectors"])
-def sum_pieces(
-    starts, lengths, col, value, cur, piece_sums, vectors,
-    VECTOR: tl.constexpr, LANES: tl.constexpr, COLUMNS: tl.constexpr, UNROLL: tl.constexpr,
+@triton.jit
+def _sum_together(
+    rowptr, col, value, num_rows, num_pieces, piece_sums, slot, is_piece, cur, column, width,
+    LANES: tl.constexpr, COLUMNS: tl.constexpr, UNROLL: tl.constexpr,
 ):  # fmt: skip
-    """Each piece's share of ``S cur``. The grid is pieces × column tiles."""
-    piece, width = tl.program_id(0).to(tl.int64), vectors.to(tl.int64) * VECTOR
+    """The sum of a long row or of a piece, whose entries the lanes take in turn."""
+    _, start, count, first_piece, pieces = _find_entries(rowptr, num_rows, num_pieces, slot, is_piece)
     lane = tl.arange(0, LANES)[:, None]
-    column = tl.program_id(1).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    first, length = tl.load(starts + piece).to(tl.int64) + lane, tl.load(lengths + piece)
     sums = _sum_entries(
-        col, value, cur, first, length - lane, length, LANES, column, width, LANES, COLUMNS, UNROLL
-    )
-    tl.store(piece_sums + piece * width + column, tl.sum(sums, 0, keep_dims=True), column < width)
+        col, value, cur, start + lane, count - lane, count, LANES, first_piece, pieces, column, width,
+        LANES, COLUMNS, UNROLL,
+    )  # fmt: skip
+    sums += _sum_entries(
+        None, None, piece_sums, first_piece + lane, pieces - lane, pieces, LANES, None, None, column, width,
+        LANES, COLUMNS, 1,
+    )  # fmt: skip
+    return tl.sum(sums, 0, keep_dims=True)
 
 
 # A coefficient is a row of a table, so its alignment changes from step to step.
-@triton.jit(do_not_specialize=["num_hubs", "num_long", "num_rows", "has_prev", "c", "c_stride", "vectors"])
+@triton.jit(
+    do_not_specialize=[
+        *_ARRAYS, "num_rows", "longest_short", "num_pieces", "has_prev", "c", "c_stride", "vectors", "presums"
+    ]
+)  # fmt: skip
 def step(
-    rows, starts, lengths, num_hubs, num_long, num_rows, col, value, piece_sums,
-    cur, prev, has_prev, scale, c, c_stride, x, total, dots, vectors,
+    rowptr, col, value, num_rows, longest_short, num_pieces, piece_sums,
+    cur, prev, has_prev, scale, c, c_stride, x, total, dots, vectors, presums,
     VECTOR: tl.constexpr, LANES: tl.constexpr, COLUMNS: tl.constexpr, UNROLL: tl.constexpr,
 ):  # fmt: skip
     """``product``; with ``c`` and ``x``, ``descend``; with ``total`` and ``dots`` as well, ``ascend``.
 
-    The grid is groups of slots × column tiles: groups vary fastest, so a tile of ``cur`` is reused from L2.
-    ``dots`` gets a row for each group, of a sum per column or, if ``c_stride`` is 0, per column tile.
+    The grid is groups of rows × column tiles: groups vary fastest, so a tile of ``cur`` is reused from L2.
+    Each short row has a lane. ``dots`` gets a row for each group, of a sum per column or, if ``c_stride`` is
+    0, per column tile. With ``presums``, a launch over the pieces only fills ``piece_sums``.
     """
     group, tile = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
     width = vectors.to(tl.int64) * VECTOR
     lane = tl.arange(0, LANES)[:, None]
     column = tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    in_width = column < width
+    if presums != 0:
+        share = _sum_together(
+            rowptr, col, value, num_rows, num_pieces, piece_sums, group, True, cur, column, width,
+            LANES, COLUMNS, UNROLL,
+        )  # fmt: skip
+        tl.store(piece_sums + (group * width + column), share, in_width)
+        return
 
-    is_long = group < num_long
-    first_slot = tl.where(is_long, group, num_long + (group - num_long) * LANES)
-    lane_in_row = tl.where(is_long, lane, 0)
-    stride = tl.where(is_long, LANES, 1)
-    slot = first_slot + lane - lane_in_row
-    has_row = slot < num_rows
-    row = tl.load(rows + slot, has_row, 0).to(tl.int64)
-    first = tl.load(starts + slot, has_row, 0).to(tl.int64) + lane_in_row
-    count = tl.load(lengths + slot, has_row, 0) - lane_in_row
-    longest = tl.load(lengths + first_slot)  # to within a trip, as the slots are sorted by trips
-    if group < num_hubs:
-        sums = _sum_entries(
-            None, None, piece_sums, first, count, longest, stride, column, width, LANES, COLUMNS, UNROLL
-        )
-    else:
-        sums = _sum_entries(
-            col, value, cur, first, count, longest, stride, column, width, LANES, COLUMNS, UNROLL
-        )
-    if is_long:
-        sums = tl.broadcast_to(tl.sum(sums, 0, keep_dims=True), (LANES, COLUMNS))
+    row = group * LANES + lane
+    has_row = row < num_rows
+    first = tl.load(rowptr + row, has_row, 0).to(tl.int64)
+    length = tl.load(rowptr + (row + 1), has_row, 0).to(tl.int64) - first
+    is_long = length > longest_short
+    count = tl.where(is_long, 0, length)
+    sums = _sum_entries(
+        col, value, cur, first, count, tl.max(count), 1, None, None, column, width, LANES, COLUMNS, UNROLL
+    )
+    long = tl.min(tl.where(is_long, lane, LANES))
+    while long < LANES:
+        whole = _sum_together(
+            rowptr, col, value, num_rows, num_pieces, piece_sums, group * LANES + long, False, cur, column,
+            width, LANES, COLUMNS, UNROLL,
+        )  # fmt: skip
+        sums = tl.where(lane == long, whole, sums)
+        long = tl.min(tl.where(is_long & (lane > long), lane, LANES))
 
-    at, in_width = row * width + column, column < width
-    owned = has_row & (lane_in_row == 0) & in_width
+    at, owned = row * width + column, has_row & in_width
     # Not `owned & (has_prev != 0)`: the interpreter broadcasts a scalar comparison as an integer.
     term = scale * sums - tl.load(prev + at, tl.where(owned, has_prev, 0) != 0, 0.0)
     if c is not None:

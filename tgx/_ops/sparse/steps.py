@@ -1,5 +1,7 @@
 """A recurrence's steps on any path. A path gives the two products, and may fuse the rest."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -18,6 +20,10 @@ class Steps:
     def __init__(self, matrix: Csr, width: int) -> None:
         self.matrix = matrix
         self.width = width
+
+    @cached_property
+    def entry_rows(self) -> Tensor:
+        return self.matrix.rows().long()
 
     def write_dot(self, term: Tensor, x: Tensor, dot: Tensor) -> None:
         """Overwrite ``dot``, ``[1]`` or ``[width]``, with ``term ⊙ x`` summed to that shape."""

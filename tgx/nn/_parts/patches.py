@@ -1,5 +1,6 @@
 """What the patch layers share: their input checks, and the fused and edge-by-edge routes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,13 +10,13 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.aggr import MeanAggregation, SumAggregation
 from torch_geometric.typing import SparseTensor
 
-from tgx._internals import stored_entries
-from tgx._ops.dispatch import cast, is_compiled, is_eager, is_portable, no_autocast, widened_dtype
-from tgx._ops.patches.compiled import edges_fit
+from tgx._ops.dispatch import cast, no_autocast, widened_dtype
 from tgx._ops.patches.edge_weights import Kernels
+from tgx._ops.patches.gathering import Neighbours
 from tgx._ops.patches.operator import patch_conv
 from tgx._ops.sparse.features import matmul, to_dense
-from tgx.graph.edges import check_indices, edge_list, is_sparse
+from tgx.graph import Neighborhoods
+from tgx.graph.coordinates import checked_edges, edge_coordinates
 from tgx.nn._parts.inputs import check_features
 from tgx.nn._parts.layer import Layer
 from tgx.nn._parts.linear import apply_linear, is_plain, prepare_linear
@@ -55,11 +56,12 @@ class PatchLayer(Layer):
     def _sum(
         self, x: Tensor, edge_attr: Tensor, source: Tensor, target: Tensor, num_targets: int,
         mean: bool = False, root: Tensor | None = None, bias: Tensor | None = None,
+        groups: Sequence[Neighbours] = (),
     ) -> Tensor:  # fmt: skip
         dtype = widened_dtype(x)
         g, kernels = self._patch_weights(edge_attr, dtype)
         own = cast(root, dtype), cast(bias, dtype)
-        return patch_conv(cast(x, dtype), g, kernels, source, target, num_targets, mean, *own)
+        return patch_conv(cast(x, dtype), g, kernels, source, target, num_targets, mean, *own, groups)
 
     def _pair(self, x: Tensor | Pair) -> Pair:
         if isinstance(x, (tuple, list)):
@@ -76,7 +78,7 @@ class PatchLayer(Layer):
     def _convolve(
         self,
         x: Pair,
-        graph: Tensor | SparseTensor,
+        graph: Tensor | SparseTensor | Neighborhoods,
         edge_attr: Tensor | None,
         size: Size,
         root: Linear | None,
@@ -89,15 +91,18 @@ class PatchLayer(Layer):
             raise ValueError(f"x has {sources.size(-1)} channels, but the layer takes {self.g.size(0)}")
         if root is not None and targets is not None:
             prepare_linear(root, targets)
-        edge_index, edge_attr, known = edge_list(graph, edge_attr, "edge_attr")
-        edge_attr = self._coordinates(graph, edge_attr, edge_index.size(1))
+        prepared = graph if isinstance(graph, Neighborhoods) else None
+        if prepared is not None:
+            _check_prepared(prepared, sources, edge_attr)
+            graph, edge_attr = prepared._edge_index, prepared._edge_attr
+        edge_index, edge_attr, known = edge_coordinates(graph, edge_attr, self.dim)
         step = 1 if self.flow == "source_to_target" else -1  # from the order of edge_index to source, target
+        known = known if prepared is None else prepared.size  # type: ignore[assignment]
         counts = _count_nodes(x, known[::step], tuple(size or (None, None))[::step])
-        if not is_eager(edge_index, edge_attr):
-            if not is_portable():
-                edge_index = _checked_edges(edge_index, edge_attr.detach(), *counts[::step])
-        elif not (is_compiled(edge_index) and edges_fit(edge_index, edge_attr, *counts[::step])):
-            _check_edges(edge_index, edge_attr.detach(), *counts[::step])
+        if prepared is None:
+            edge_index, groups = checked_edges(edge_index, edge_attr, *counts[::step]), ()
+        else:
+            groups = prepared._groups_for(counts[::step])[::-step]  # type: ignore[assignment]
         source, target = edge_index.unbind()[::step]
         mean = type(self.aggr_module) is MeanAggregation
         if self._needs_edges(PatchLayer):
@@ -106,9 +111,9 @@ class PatchLayer(Layer):
         elif not (mean or type(self.aggr_module) is SumAggregation):
             y = self.aggregate(self._messages(sources, edge_attr, source), target, dim_size=counts[1])
         elif root is not None and targets is sources and is_plain(root):
-            return self._sum(sources, edge_attr, source, target, counts[1], mean, root.weight, bias)
+            return self._sum(sources, edge_attr, source, target, counts[1], mean, root.weight, bias, groups)
         else:
-            y, bias = self._sum(sources, edge_attr, source, target, counts[1], mean, None, bias), None
+            y, bias = self._sum(sources, edge_attr, source, target, counts[1], mean, None, bias, groups), None
         y = y if bias is None else y + bias
         if root is None or targets is None:
             return y
@@ -117,25 +122,14 @@ class PatchLayer(Layer):
         with no_autocast(y):
             return y + matmul(targets.to(y.dtype), root.weight.T.to(y.dtype))
 
-    def _coordinates(self, graph: Tensor | SparseTensor, edge_attr: Tensor | None, num_edges: int) -> Tensor:
-        if is_sparse(graph) and edge_attr is not None:
-            if edge_attr.dim() == 1 and num_edges > 1 and (edge_attr == 1).all():
-                edge_attr = None  # the ones that stand in for values
-            if isinstance(graph, Tensor) and num_edges < stored_entries(graph):
-                raise ValueError(
-                    "the adjacency repeats an edge, whose coordinates would add up: pass an edge_index"
-                )
-        if edge_attr is None:
-            raise ValueError(
-                f"edge_attr is missing: the layer needs pseudo-coordinates {self._wanted(num_edges)}"
-            )
-        u = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
-        if u.dim() != 2 or u.size(0) != num_edges or self.dim not in (None, u.size(1)):
-            raise ValueError(f"edge_attr must be {self._wanted(num_edges)}, got {list(edge_attr.shape)}")
-        return u
 
-    def _wanted(self, num_edges: int) -> str:
-        return f"[{num_edges}, {self.dim or 'dim'}], a row for each edge"
+def _check_prepared(graph: Neighborhoods, x: Tensor, edge_attr: Tensor | None) -> None:
+    if edge_attr is not None:
+        raise ValueError("the Neighborhoods are already built: give edge_attr to them, not to the layer")
+    if graph.device != x.device:
+        raise ValueError(
+            f"x is on {x.device} but the Neighborhoods are on {graph.device}; move them with .to()"
+        )
 
 
 def _count_nodes(x: Pair, *sizes: tuple[Any, ...]) -> tuple[int, int]:
@@ -149,21 +143,3 @@ def _count_nodes(x: Pair, *sizes: tuple[Any, ...]) -> tuple[int, int]:
             raise ValueError(f"x, size and the graph disagree on the number of {name}: {known}")
         counts.append(known[0] if known else x[0].size(-2))
     return counts[0], counts[1]
-
-
-def _check_edges(edge_index: Tensor, edge_attr: Tensor, rows: int, columns: int) -> None:
-    check_indices(edge_index[0], rows, "edge_index[0]")
-    check_indices(edge_index[1], columns, "edge_index[1]")
-    if edge_attr.numel() and not torch.stack(edge_attr.aminmax()).isfinite().all():
-        edge, column = (~edge_attr.isfinite()).nonzero()[0].tolist()
-        raise ValueError(f"edge_attr must be finite, got {edge_attr[edge, column].item()} at edge {edge}")
-
-
-@torch.library.custom_op("tgx::checked_edges", mutates_args=())
-def _checked_edges(edge_index: Tensor, edge_attr: Tensor, rows: int, columns: int) -> Tensor:
-    """A copy of ``edge_index``, so that a compiler runs the checks before the kernels."""
-    _check_edges(edge_index, edge_attr, rows, columns)
-    return edge_index.clone(memory_format=torch.contiguous_format)
-
-
-_checked_edges.register_fake(lambda edge_index, *_: edge_index.new_empty(edge_index.shape))

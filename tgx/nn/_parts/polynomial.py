@@ -140,7 +140,7 @@ def product_with(
     """x ↦ S x, for a series that is summed outside the kernels. Its caller then calls ``check_sum``."""
     if _is_fused(layer):
         operator = _operator(layer, laplacian)._replace(bounded=BOUNDED)
-        linear, dim = torch.tensor([[0.0], [1.0]], device=laplacian.device), layer.node_dim
+        linear, dim = torch.arange(2.0, device=laplacian.device).view(2, 1), layer.node_dim
         return lambda x: chebyshev_series(operator, x.movedim(dim, 0), linear).movedim(0, dim)
     # Explainers align their masks with the caller's edges, so the diagonal stays outside `propagate`.
     edge_index, norm, diagonal = laplacian._edges(layer.source_degrees, dtype)
@@ -153,7 +153,7 @@ def check_sum(layer: PolynomialLayer, x: Tensor, coef: Tensor, y: Tensor, laplac
     matrix, _, bounded = _operator(layer, laplacian)
     if not bounded:
         entries = x if x.layout == torch.strided else x.to_sparse_csr().values()
-        check_rounding(matrix.cast(y.dtype), entries, coef, y)
+        check_rounding(matrix.cast(y.dtype), matrix, entries, coef, y)
 
 
 def check_terms(layer: PolynomialLayer, terms: Tensor, count: int) -> Tensor:

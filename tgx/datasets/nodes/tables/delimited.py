@@ -24,9 +24,8 @@ def read_text(path: Path, is_edges: bool) -> Table:
     columns = _split(path, text := _unpadded(text[layout.start :], layout), layout)
     lines = np.arange(len(columns[0])) + layout.line
     if len(lines) < text.count(b"\n"):  # some cells span lines
-        lines[1:] += sum(pc.count_substring(each, "\n").fill_null(0).to_numpy() for each in columns).cumsum()[
-            :-1
-        ]
+        breaks = np.sum([pc.count_substring(each, "\n").fill_null(0).to_numpy() for each in columns], 0)
+        lines[1:] += breaks.cumsum()[:-1]
         if pc.ends_with(columns[-1][-1], "\n").as_py() and not text.rstrip().endswith(b'\n"'):
             raise ValueError(f"{path}, line {lines[-1]}: a quote is not closed")
     span = range(layout.line if layout.title else 1, lines[-1] + 1)
@@ -63,7 +62,7 @@ def _split(path: Path, text: bytes, layout: Layout) -> list[pa.ChunkedArray]:
                 delimiter=layout.separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
-                invalid_row_handler=lambda row: misfits.append(row) or "error",
+                invalid_row_handler=lambda row: misfits.append(row) or "error",  # type: ignore[func-returns-value]
             ),
             csv.ConvertOptions(
                 column_types=dict.fromkeys(names, TEXT),
