@@ -28,6 +28,7 @@ from tgx._ops.sparse.features import matmul, to_dense
 EDGE_COST = 4  # of a multiplication along an edge, against one in a dense product
 PACKING_ROWS = 24  # that could be mixed in the time that the engine takes to lay g out
 MOST_FUSED_WEIGHTS, MOST_MIXED = 1 << 17, 1 << 21
+MOST_PLAIN_MESSAGES = 1 << 21  # numbers, up to which plain torch is quickest as the formula, with no sorting
 MIXING_FIRST_COST = 1 << 20  # multiplications in the time of that route's further operations
 
 
@@ -57,6 +58,8 @@ def patch_conv(
         x, g, mu, sigma = to_dense(x), g.view(mu.shape[:3]), mu.flatten(0, 2), sigma.flatten(0, 2)
     sources, is_separate, is_plain = x.size(0), g.dim() == 3, needs_plain_torch()
     eager = not is_plain and is_eager(u, x, mu, sigma, g, root, bias, source, target)
+    if eager and not groups and choose_path(x.device) == "reference":
+        is_plain = u.size(0) * (g.numel() if is_separate else g.size(1)) <= MOST_PLAIN_MESSAGES
     fuses = eager and not is_separate and is_compiled(x) and sources > 0
     inputs: tuple[Tensor | None, ...] = x, g, u, mu, sigma
     sides = (target, source, num_targets, sources), (source, target, sources, num_targets)
