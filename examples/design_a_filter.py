@@ -6,8 +6,9 @@ removes the noise, look at what other filters keep, and then let a layer learn a
 
 # ## A signal on a graph
 #
-# A signal has one row for each node and one column for each channel. The graph must be undirected, which
-# means that `edge_index` lists each edge both ways. PyG's `to_undirected` does that for your own edges.
+# A signal is a tensor with a row for each node and a column for each channel, so turn plain values into one
+# with `torch.as_tensor(values).reshape(-1, 1)`. The graph must list each edge both ways. PyG's
+# `to_undirected` does that for your own edges, and its `grid` gives the edges of an image.
 from pathlib import Path
 
 import torch
@@ -34,7 +35,7 @@ noisy = clean + 0.5 * torch.randn_like(clean)
 #
 # A graph's frequencies are the eigenvalues λ of its normalised Laplacian, which lie between 0 and 2. Smooth
 # signals lie near 0, and noise is spread over all of them. A filter's *response* h(λ) says how much of each
-# frequency passes. It can be any function of a tensor; `filters.heat(8)` is exp(-8λ).
+# frequency passes. It can be any smooth function of a tensor; `filters.heat(8)` is exp(-8λ).
 #
 # A layer applies a polynomial, and a degree of K costs K sparse products. `degree_for` finds the lowest
 # degree that comes close enough to your response, and `fit` finds the coefficients.

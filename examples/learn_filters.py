@@ -2,6 +2,8 @@
 
 After He, Wei, Huang and Xu, "BernNet: learning arbitrary graph spectral filters via Bernstein approximation"
 (2021). A score is an image's sum of squared errors inside a border of 2 pixels, and nothing is held out.
+The floor is the least-squares error of any polynomial of the degree. It does not bound the paper's model,
+which filters twice and has dense layers. The default images come from scikit-image, the extra "examples".
 """
 
 import math

@@ -1,4 +1,8 @@
-"""Classify MNIST on its pixel graph with Bruna's spectral CNN, Henaff's smooth one and ChebNet."""
+"""Classify MNIST on its pixel graph with Bruna's spectral CNN, Henaff's smooth one and ChebNet.
+
+Each pixel is joined to its 8 neighbours, and a random fifth of the images is held out. The three models share
+their widths, pooling and training settings, with no tuning.
+"""
 
 import argparse
 import gzip

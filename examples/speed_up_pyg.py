@@ -74,8 +74,9 @@ print(original.load_state_dict(fast.state_dict()))
 
 # ## Measure it
 #
-# We time a forward and a backward pass, and count the bytes that autograd holds between the two. PyG keeps a
-# message for every edge, kernel and channel. tgx keeps little more than each layer's input.
+# We time a forward and a backward pass, and count the tensors that autograd saves between the two. PyG saves
+# a message for every edge, kernel and channel. tgx saves little more than each layer's input. It also keeps a
+# sorted copy of the edges, which this count leaves out.
 
 
 def milliseconds(model):
