@@ -27,7 +27,7 @@ from tgx.datasets.nodes.generated import block_graph
 
 CHECKOUT = Path(__file__).parents[1]
 CHECK_SECONDS, ALL_SECONDS = 230, 450
-TESTS = "tests/_ops tests/nn tests/graph tests/models tests/tasks tests/datasets"
+TESTS = "tests/_ops tests/nn tests/graph tests/models tests/tasks tests/datasets tests/test_devices.py"
 SUITES = "layers", "spectral", "multiscale"
 KEPT_LINES = 150
 
