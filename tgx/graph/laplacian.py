@@ -241,7 +241,7 @@ def quick_laplacian(
         batch.dtype != torch.int64 or batch.device != device or batch.shape != (num_nodes,)
     ):
         return None
-    dtype = torch.float64 if may_need_float64(terms) else widened_dtype(x)
+    dtype = torch.float64 if x.dtype == torch.float32 and may_need_float64(terms) else widened_dtype(x)
     graph = edge_index, edge_weight, num_nodes, normalization, source_degrees, lambda_max, batch, dtype
     if path == "cpu":
         found = compiled.scaled_laplacian(*graph)

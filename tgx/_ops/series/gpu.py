@@ -46,9 +46,8 @@ def scaled_laplacian(
     _list((cdiv(entries, _BLOCK),), rows, columns, weights, report, *given, *sizes, BLOCK=_BLOCK)
 
     rows, order = rows.sort(stable=True)
-    rowptr = torch.searchsorted(
-        rows, torch.arange(2 * nodes + 1, out=new(0, dtype=torch.int32)), out_int32=True
-    )
+    starts = torch.arange(2 * nodes + 1, dtype=torch.int32, device=rows.device)
+    rowptr = torch.searchsorted(rows, starts, out_int32=True)
     both = Csr(rowptr, columns.index_select(0, order), weights.index_select(0, order))
     vectors = probe(2 * nodes, weights).view(nodes, 2)
     vectors[:, 0].fill_(1)
