@@ -73,11 +73,31 @@ def test_an_exported_or_compiled_layer_serves_other_graphs():
         torch.testing.assert_close(run(x, Neighborhoods(*second)), layer(x, *second))
 
 
+def test_an_exported_layer_keeps_the_number_of_targets():
+    layer, x = GMMConv(3, 2, 2, 3).double(), torch.randn(9, 3).double()
+    first = (x, None), Neighborhoods(*random_edges(), (9, 7))
+    second = (x[:8], None), Neighborhoods(*random_edges(count=15), (8, 11))
+    free = torch.export.Dim.AUTO
+    shapes = ({0: free}, None), [{1: free}, *[{0: free}] * 7]
+    exported = torch.export.export(layer, first, dynamic_shapes=shapes).module()
+    for inputs in first, second:
+        torch.testing.assert_close(exported(*inputs), layer(*inputs))
+
+
+def test_a_compiled_model_can_build_it():
+    layer, x, (edge_index, u) = GMMConv(3, 2, 2, 3).double(), torch.randn(7, 3).double(), random_edges()
+    run = torch.compile(lambda *graph: layer(x, Neighborhoods(*graph)), backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(run(edge_index, u), layer(x, edge_index, u))
+    with pytest.raises(ValueError, match="but there are 7 nodes"):
+        run(edge_index + 7, u)
+
+
 @pytest.mark.parametrize(
     ("edge_index", "u", "size", "fault"),
     [
         ([[0], [-1]], [[0.0]], None, r"edge_index\[1\] holds the index -1"),
         ([[5], [0]], [[0.0]], (5, 5), r"edge_index\[0\] holds the index 5"),
+        ([[5], [0]], [[]], (5, 5), r"edge_index\[0\] holds the index 5"),
         ([[0], [1]], [[torch.nan]], None, "must be finite, got nan at edge 0"),
         ([[0], [1]], [[0.0], [1.0]], None, "a row for each edge"),
         ([[0], [1]], [[0.0]], (-1, 2), "size must be from 0"),

@@ -51,10 +51,10 @@ def checked_edges(edge_index: Tensor, u: Tensor, rows: int, columns: int) -> Ten
 
 
 def _check(edge_index: Tensor, u: Tensor, rows: int, columns: int) -> None:
-    if not u.numel():
+    if not edge_index.numel():
         return
     check_may_wait(u, "tgx.graph.Neighborhoods")
-    is_finite = u.abs().max().view(1) < math.inf
+    is_finite = (u.abs().max().view(1) if u.numel() else u.new_zeros(1)) < math.inf
     figures = torch.cat([*edge_index.aminmax(dim=1), is_finite]).tolist()  # in one wait
     check_indices(figures[0:4:2], rows, "edge_index[0]")
     check_indices(figures[1:4:2], columns, "edge_index[1]")

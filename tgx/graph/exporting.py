@@ -61,14 +61,23 @@ def _rebuild_basis(tensors: Iterable[Any], rest: list[Any]) -> Eigenbasis:
 
 
 def _flatten_neighborhoods(graph: Neighborhoods) -> Flat:
-    """The sizes are left to x."""
-    return [graph._edge_index, graph._edge_attr, *(part for group in graph._groups for part in group)], []
+    tensors = [graph._edge_index, graph._edge_attr, *(part for group in graph._groups for part in group)]
+    if not graph._groups:
+        return tensors, list(graph.size)
+    return tensors, [count is not None for count in graph.size]
 
 
 def _rebuild_neighborhoods(tensors: Iterable[Any], rest: list[Any]) -> Neighborhoods:
     new: Any = object.__new__(Neighborhoods)
     new._edge_index, new._edge_attr, *parts = tensors
-    new._groups, new.size = (Neighbours(*parts[:3]), Neighbours(*parts[3:])), (None, None)
+    if not parts:
+        new.size = tuple(rest)
+        return new
+    new._groups = Neighbours(*parts[:3]), Neighbours(*parts[3:])
+    new.size = tuple(
+        group.rowptr.size(0) - 1 if is_given and isinstance(group.rowptr, Tensor) else None
+        for group, is_given in zip(new._groups, rest, strict=True)
+    )
     return new
 
 

@@ -30,7 +30,7 @@ class Neighborhoods(Movable):
     Neighborhoods(num_edges=2, dim=3)
     """
 
-    _groups: tuple[Neighbours, ...] = ()  # by each row of edge_index; none while a tracer is at work
+    _groups: tuple[Neighbours, ...] = ()  # by each row of edge_index; a tracer may leave none
 
     def __init__(
         self,
@@ -48,7 +48,8 @@ class Neighborhoods(Movable):
         self._edge_attr = u.clone(memory_format=torch.contiguous_format)
         limits = [MAX_NODES if count is None else count for count in self.size]
         self._edge_index = checked_edges(edges, u, *limits).clone()
-        if not is_portable():
+        # A compiler cannot take a size from the indices, so it leaves the sorting to the layer.
+        if not (is_portable() or (torch.compiler.is_compiling() and None in self.size)):
             first, second = self._edge_index
             rows, columns = map(_count, (first, second), self.size)
             self._groups = group_by(first, second, rows, columns), group_by(second, first, columns, rows)
@@ -65,7 +66,7 @@ class Neighborhoods(Movable):
     def _groups_for(self, counts: tuple[int, ...]) -> tuple[Neighbours, ...]:
         """The edges by each row of ``edge_index``, in a graph whose last nodes may have none."""
         groups = []
-        for end, (group, count) in enumerate(zip(self._groups, counts, strict=False)):
+        for end, (group, count) in enumerate(zip(self._groups, counts, strict=True)):
             rows = group.rowptr.size(0) - 1
             if count < rows:
                 raise ValueError(f"edge_index[{end}] holds the index {rows - 1}, but there are {count} nodes")

@@ -99,7 +99,7 @@ class PatchLayer(Layer):
         step = 1 if self.flow == "source_to_target" else -1  # from the order of edge_index to source, target
         known = known if prepared is None else prepared.size  # type: ignore[assignment]
         counts = _count_nodes(x, known[::step], tuple(size or (None, None))[::step])
-        if prepared is None:
+        if prepared is None or not prepared._groups:
             edge_index, groups = checked_edges(edge_index, edge_attr, *counts[::step]), ()
         else:
             groups = prepared._groups_for(counts[::step])[::-step]  # type: ignore[assignment]
