@@ -165,6 +165,10 @@ def test_every_public_kernel_compiles(variants):
     assert {variant["name"] for variant in variants} == kernels
 
 
+def test_the_trial_kernel_tries_a_matrix_product(variants):
+    assert any("tt.dot" in variant["ir"] for variant in variants if variant["name"] == "store_one")
+
+
 def test_offsets_are_64_bit(variants):
     for variant in variants:
         assert set(re.findall(r"tt\.addptr .*[ x](i\d+)>? loc", variant["ir"])) <= {"i64"}, label(variant)

@@ -57,5 +57,9 @@ def _add_product(sums, left, right, PRECISION: tl.constexpr):
 
 @triton.jit
 def store_one(out):
-    """The least kernel, which shows whether Triton can compile for a device and launch on it."""
-    tl.store(out, 1.0)
+    """The least kernel, which shows whether Triton can compile for a device and launch on it.
+
+    It has a ``tl.dot`` because that alone may fail, as it does for sm_120 in Triton 3.3.0.
+    """
+    ones = tl.full((16, 16), 1, tl.float32)
+    tl.store(out, tl.max(tl.dot(ones, ones, input_precision="ieee")) / 16)
