@@ -70,6 +70,8 @@ def gaussian_jobs(edge_index: Tensor, nodes: int, channels: int, kernels: int) -
 
 def compare(jobs: dict[str, Job], device: str, seconds: float) -> tuple[float, float]:
     """PyG's and tgx's milliseconds, from about ``seconds`` of runs, and at least one."""
+    if device != "cpu":
+        check_agreement(jobs["tgx"], jobs["PyG"])  # Triton compiles and tunes in the first call
     start = time.perf_counter()
     check_agreement(jobs["tgx"], jobs["PyG"])
     rounds = min(max(1, int(seconds / 2 / (time.perf_counter() - start))), 10_000)

@@ -145,7 +145,9 @@ class TestEachModel:
     def test_a_node_with_no_outgoing_edge_hears_the_others(self, cls, graph):
         x, edge_index = graph[0][:4], torch.tensor([[0, 1, 2], [3, 3, 3]])
         model = randomized(cls)
-        assert not torch.allclose(model(x + 1, edge_index)[3], model(x + torch.eye(4)[3, :, None], edge_index)[3])
+        assert not torch.allclose(
+            model(x + 1, edge_index)[3], model(x + torch.eye(4)[3, :, None], edge_index)[3]
+        )
 
     def test_dropout_acts_only_in_training(self, cls, graph):
         model = randomized(cls)

@@ -1,5 +1,6 @@
 """Commands under torchrun, which tells each process its rank through the environment."""
 
+import gc
 import io
 import os
 import time
@@ -53,6 +54,7 @@ def run(command: Command) -> Report:
     device = join_ranks(command.device)
     report = replace(command, device=str(device)).run()
     dist.barrier()  # rank 0 may still be writing
+    gc.collect()  # a DDP wrapper that outlives the group keeps Gloo's threads, which may abort the exit
     dist.destroy_process_group()
     return report
 

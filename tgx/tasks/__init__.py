@@ -5,13 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tgx.tasks.fields.prediction import predict_operator
-    from tgx.tasks.fields.training import train_operator
-    from tgx.tasks.nodes.classification import classify
-    from tgx.tasks.nodes.demonstration import demo
-    from tgx.tasks.nodes.prediction import predict
-    from tgx.tasks.shapes.matching import evaluate_matcher, predict_matches, train_matcher
+    from tgx.tasks.fields.training import TrainedOperator, train_operator
+    from tgx.tasks.nodes.classification import Classification, classify
+    from tgx.tasks.nodes.demonstration import Demonstration, demo
+    from tgx.tasks.nodes.prediction import Prediction, predict
+    from tgx.tasks.shapes.matching import TrainedMatcher, evaluate_matcher, predict_matches, train_matcher
 
 __all__ = [
+    "Classification",
+    "Demonstration",
+    "Prediction",
+    "TrainedMatcher",
+    "TrainedOperator",
     "classify",
     "demo",
     "evaluate_matcher",
@@ -23,6 +28,11 @@ __all__ = [
 ]
 
 _MODULES = {
+    "Classification": "nodes.classification",
+    "Demonstration": "nodes.demonstration",
+    "Prediction": "nodes.prediction",
+    "TrainedMatcher": "shapes.matching",
+    "TrainedOperator": "fields.training",
     "classify": "nodes.classification",
     "demo": "nodes.demonstration",
     "evaluate_matcher": "shapes.matching",

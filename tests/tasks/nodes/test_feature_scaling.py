@@ -53,7 +53,9 @@ def test_nor_does_one_that_a_saved_model_meets(kind, tmp_path):
         assert torch.equal(logits.argmax(1)[torch.arange(200) != 8], expected[torch.arange(200) != 8])
 
 
-@pytest.mark.parametrize("wild", [[-9999.0] * 30, [10.0**power for power in range(3, 11)]], ids=["code", "eight"])
+@pytest.mark.parametrize(
+    "wild", [[-9999.0] * 30, [10.0**power for power in range(3, 11)]], ids=["code", "eight"]
+)
 def test_nor_do_many(wild):
     data, order = separable("standard"), torch.randperm(200)
     data.x[order[: len(wild)], 0] = torch.tensor(wild)

@@ -58,9 +58,7 @@ class NodeClassifier(torch.nn.Module):
     @property
     def source_degrees(self) -> bool:
         """Whether the filters normalise a directed graph by its out-degrees alone, as PyG does."""
-        return any(
-            layer.source_degrees for layer in self.modules() if isinstance(layer, PolynomialLayer)
-        )
+        return any(layer.source_degrees for layer in self.modules() if isinstance(layer, PolynomialLayer))
 
     @source_degrees.setter
     def source_degrees(self, value: bool) -> None:

@@ -52,7 +52,7 @@ def _ordinary(column: np.ndarray) -> tuple[float, float, float, bool]:
 
 
 def _median(values: np.ndarray, counts: np.ndarray) -> float:
-    """A code may fill most of a column of measurements, so there the commonest value counts once, unless 0."""
+    """A code may fill most of a measured column, so there the commonest value counts once, unless 0."""
     votes, commonest = counts.copy(), counts.argmax()
     if len(values) > MOST_LEVELS and values[commonest] != 0:
         votes[commonest] = 1

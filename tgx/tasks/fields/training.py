@@ -45,14 +45,19 @@ RULES = 2  # by which samples are split and weighted. A checkpoint keeps those t
 
 @dataclass(frozen=True, kw_only=True)
 class TrainedOperator:
-    """The errors are means of ‖û - u‖ / ‖u‖, on the test samples but for ``validation_error``.
+    """What ``train_operator`` returns. An error is the mean of ‖û - u‖ / ‖u‖ over the test samples.
+
+    A target that is zero but for rounding is measured against the mean norm of the other targets.
 
     Attributes:
         relative_error: Of all channels together, in their raw units.
+        validation_error: The same on the validation samples.
         channel_errors: Of each channel.
         baseline_error, channel_baseline_errors: The same for predicting the mean of the training targets.
         boundary: The one that was given or chosen, or None for scattered points.
         copies: How many samples repeat another.
+        parameters, steps, seconds, settings: The network's size, the run's length, and the recipe's values.
+        model: The ``MNN`` with the best weights, which takes and gives raw fields.
     """
 
     relative_error: float

@@ -29,7 +29,18 @@ from tgx.transforms.chebyshev_terms import check_terms_path
 
 @dataclass(frozen=True, kw_only=True)
 class Classification:
-    """Scores are means over the runs; ``model`` is from the run with the lowest validation loss."""
+    """What ``classify`` returns. Scores are means over the runs, from 0 to 1.
+
+    Attributes:
+        accuracy, ci95: The test accuracy, and the half-width of its 95% interval, which is 0 for one run.
+        roc_auc, roc_auc_ci95: The same for ROC AUC, or None unless there are two classes and both are tested.
+        val_accuracy, val_roc_auc: The scores on the validation nodes, to choose settings by.
+        accuracies: Each run's test accuracy.
+        split, settings: Those that were used.
+        ranks, local_nodes: The number of processes, and of nodes in the largest part.
+        model: That of the run with the lowest validation loss, on the CPU.
+        probabilities: Its ``[nodes, classes]`` probabilities.
+    """
 
     accuracy: float
     ci95: float

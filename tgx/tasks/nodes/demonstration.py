@@ -17,7 +17,12 @@ EPOCHS = 300
 
 @dataclass(frozen=True, kw_only=True)
 class Demonstration:
-    """The figure's path, and the results on the graphs whose neighbours agree and differ."""
+    """What ``demo`` returns.
+
+    Attributes:
+        figure: The path of the picture.
+        agree, differ: The results on the graphs whose neighbours agree and differ.
+    """
 
     figure: Path
     agree: Classification

@@ -71,7 +71,9 @@ def _feature_hashes(x: Tensor) -> np.ndarray:
 
     x, factors = x.detach().cpu(), splitmix(np.arange(x.size(1), dtype=np.uint64)) | np.uint64(1)
     if x.layout == torch.strided:
-        return splitmix(np.concatenate([bits(rows) @ factors for rows in x.split(max(1, BLOCK // x.size(1)))]))
+        return splitmix(
+            np.concatenate([bits(rows) @ factors for rows in x.split(max(1, BLOCK // x.size(1)))])
+        )
     x = x.to_sparse_csr()
     return splitmix(
         csr_array((bits(x.values()), x.col_indices().numpy(), x.crow_indices().numpy()), x.shape) @ factors

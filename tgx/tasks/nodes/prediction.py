@@ -22,10 +22,15 @@ from tgx.tasks.runtime import Device, choose_device
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
-    """Of the ``labelled`` nodes, those that the model was trained or chosen on are ``left_out``.
+    """What ``predict`` returns.
 
-    The scores cover the ``scored`` rest, and are None without any. ``left_out`` is None for a model that has
-    no record of its training, whose scores cover all labelled nodes.
+    Attributes:
+        accuracy, roc_auc: The scores on the scored nodes, or None if there are none.
+        labelled, scored: How many nodes have a label, and how many of those were scored.
+        left_out: How many were not, because the model was trained or chosen on them. It is None for a model
+            with no record of its training, which is scored on all labelled nodes.
+        class_names: The model's classes.
+        probabilities: ``[nodes, classes]``, in that order.
     """
 
     accuracy: float | None

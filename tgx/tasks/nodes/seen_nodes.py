@@ -81,7 +81,9 @@ def _ids_hold(known: np.ndarray, hashes: np.ndarray, edges: np.ndarray, data: Da
     same_features = (known[in_known, FEATURES] == hashes[in_graph, FEATURES]).mean() >= 0.9
     are_names = not all(name.isdecimal() and len(name) <= len(str(len(ids))) for name in ids_of(data))
     return (
-        same_features or (are_names and len(kept) > 0) or label_hash(data, ids, in_graph) == known[BY_ID, GRAPH]
+        same_features
+        or (are_names and len(kept) > 0)
+        or label_hash(data, ids, in_graph) == known[BY_ID, GRAPH]
     )
 
 

@@ -36,9 +36,14 @@ Shapes = StrPath | Sequence[Data]
 
 @dataclass(frozen=True, kw_only=True)
 class TrainedMatcher:
-    """``scores`` are those of the ``holdout`` last shapes, or None if there are none.
+    """What ``train_matcher`` returns.
 
-    ``failure`` says why scoring or drawing failed, if it did. The model is trained and written all the same.
+    Attributes:
+        scores: Those of the ``holdout`` last shapes, or None if there are none.
+        failure: Why scoring or drawing failed, if it did. The model is trained and written all the same.
+        parameters, steps, seconds: The network's size, and the length of the run.
+        copies: How many prepared copies of the shapes it was trained on.
+        model: The trained ``ShapeMatcher``.
     """
 
     scores: MatchScores | None

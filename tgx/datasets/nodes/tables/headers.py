@@ -123,7 +123,7 @@ def _has_numbers_for_titles(table: Table) -> bool:
 
 
 def _refuse_second_header(table: Table, tables: dict[str, Table]) -> None:
-    """It starts with a known title or no id, has words atop all the columns of numbers, or years below groups."""
+    """It starts with a known title or no id, has words atop all numeric columns, or years below groups."""
     row = table.head[0]
     over_numbers = [cell for i, cell in enumerate(row) if cell and table.has_numbers(i, 1)]
     has_no_id = table.titles[0] in KNOWN and row[0] in ("", "-") and not any(map(is_number, row))
