@@ -62,6 +62,18 @@ def test_equals_pyg(device, normalization, directed, sizes):
     check_against_pyg(*twins(*sizes, normalization), device, directed=directed)
 
 
+@pytest.mark.parametrize("sizes", [(4, 3), (2, 5), (170, 160)])
+def test_many_terms_keep_their_digits(device, sizes):
+    (ours, theirs), path = twins(*sizes, 60), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])
+    x = torch.randn(3, sizes[0])
+    given, exact = leaf(x, device=device), leaf(x, torch.float64)
+    y = ours.to(device)(given, path.to(device))
+    assert y.dtype == torch.float32
+    assert_same_with_gradients(
+        y, [given, *ours.parameters()], theirs(exact, path), [exact, *theirs.parameters()], 2e-6
+    )
+
+
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("normalization", ["sym", "rw", None])
 def test_every_adjacency_form_equals_edge_index(form, normalization):

@@ -27,7 +27,7 @@ from tgx._ops.sparse.features import matmul, to_dense
 
 EDGE_COST = 4  # of a multiplication along an edge, against one in a dense product
 PACKING_ROWS = 24  # that could be mixed in the time that the engine takes to lay g out
-MOST_FUSED_WEIGHTS, MOST_MIXED = 1 << 17, 1 << 21
+MOST_FUSED_WEIGHTS, MOST_MIXED = 1 << 17, 1 << 23
 MOST_PLAIN_MESSAGES = 1 << 21  # numbers, up to which plain torch is quickest as the formula, with no sorting
 MIXING_FIRST_COST = 1 << 20  # multiplications in the time of that route's further operations
 

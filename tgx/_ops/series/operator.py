@@ -9,8 +9,8 @@ from torch import Tensor
 
 from tgx._ops.chebyshev import BOUNDED, Operator
 from tgx._ops.csr import Csr
-from tgx._ops.dispatch import WAITS, cast, is_eager, needs_graph, no_autocast, regrad
-from tgx._ops.series import passes, reference
+from tgx._ops.dispatch import WAITS, cast, is_eager, needs_graph, no_autocast, regrad, widened_dtype
+from tgx._ops.series import passes, recurrence, reference
 from tgx._ops.series.rounding import check_rounding, compute_dtype
 
 
@@ -37,9 +37,11 @@ def chebyshev_conv(operator: Operator, x: Tensor, weights: Sequence[Tensor], bia
         and all(each is None or each.dtype == dtype for each in (bias, *weights))
         and x.numel()
         and weights[0].numel()
-        and compute_dtype(x, weights) == dtype
+        and dtype == widened_dtype(x)
     ):
-        return _Convolution.apply(operator, x, bias, *weights)
+        precision, kernels = compute_dtype(x, weights), passes.kernels_for(matrix, x, weights[0])
+        if precision == dtype or kernels is recurrence:
+            return _Convolution.apply((operator, precision, kernels), x, bias, *weights)
     return _stacked(chebyshev_series, operator, x, bias, *weights)
 
 
@@ -50,10 +52,12 @@ def _stacked(series: Any, operator: Operator, x: Tensor, bias: Tensor | None, *w
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, operator: Any, x: Tensor, bias: Tensor | None, *weights: Tensor) -> Tensor:
-        ctx.operator, matrix = operator, operator.matrix.cast(x.dtype)
+    def forward(
+        ctx: Any, setting: tuple[Any, ...], x: Tensor, bias: Tensor | None, *weights: Tensor
+    ) -> Tensor:
+        ctx.operator, ctx.precision, ctx.kernels = operator, precision, _ = setting
+        matrix = operator.matrix.cast(precision)
         ctx.save_for_backward(x, bias, *weights)
-        ctx.kernels = passes.kernels_for(matrix, x, weights[0])
         with no_autocast(x):
             y = ctx.kernels.convolve(matrix, x, weights, bias)
         if not operator.is_bounded:
@@ -66,8 +70,10 @@ class _Convolution(torch.autograd.Function):
         x, _, *weights = saved = ctx.saved_tensors
         if needs_graph(grad):
             return None, *regrad(lambda *inputs: _stacked(_as_op, operator, *inputs), saved, needs, grad)
-        transpose = operator.transpose.cast(x.dtype)
-        matrix = operator.matrix.cast(x.dtype) if grad.size(-1) > x.size(-1) else transpose  # else unused
+        transpose = operator.transpose.cast(ctx.precision)
+        matrix = (
+            operator.matrix.cast(ctx.precision) if grad.size(-1) > x.size(-1) else transpose
+        )  # else unused
         with no_autocast(x):
             grad_x, grad_weights, grad_bias = ctx.kernels.convolve_backward(
                 matrix, transpose, grad, x, weights, *needs[:2]

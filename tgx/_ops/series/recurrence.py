@@ -1,6 +1,7 @@
 """The Chebyshev series and its gradients a step at a time, with torch's products for the channels.
 
 Features are ``[nodes, ..., channels]``, in the matrix's dtype. ``compiled`` has the same three functions.
+A convolution here also takes a float64 matrix with float32 features: only its recurrence needs the digits.
 """
 
 from collections import deque
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from tgx._ops.csr import Csr
+from tgx._ops.dispatch import cast
 from tgx._ops.halo import Matrix
 from tgx._ops.sparse.paths import make_steps
 
@@ -36,7 +38,7 @@ def apply_filter(
 def convolve(matrix: Matrix, x: Tensor, weights: Sequence[Tensor], bias: Tensor | None) -> Tensor:
     """Σ T_k(S) x W_kᵀ + b, with each W_k ``[out, in]``. The recurrence runs on the narrower side."""
     shape = *x.shape[:-1], weights[0].size(0)
-    if shape[-1] <= x.size(-1):
+    if shape[-1] <= x.size(-1) and matrix.value.dtype == x.dtype:
         y = _last(_clenshaw(matrix, x, weights), shape)
         return y if bias is None else y.add_(bias)
     each = zip(map(_by_sample, terms(matrix, x, len(weights))), weights, strict=True)
@@ -52,9 +54,8 @@ def convolve_backward(
 ) -> tuple[Tensor | None, Sequence[Tensor], Tensor | None]:  # fmt: skip
     """The gradients of x, of the weights and of the bias."""
     inputs, pulled, grad_x, grad_weights = _by_sample(x), _by_sample(grad), None, []
-    if 2 * x.size(-1) <= grad.size(
-        -1
-    ):  # two recurrences at the input's width cost less than one at the output's
+    # Two recurrences at the input's width may cost less than one at the output's.
+    if 2 * x.size(-1) <= grad.size(-1) and matrix.value.dtype == x.dtype:
         grad_weights = [pulled.T @ _by_sample(term) for term in terms(matrix, x, len(weights))]
         if needs_x:
             grad_x = _last(_clenshaw(transpose, grad, [weight.T for weight in weights]), x.shape)
@@ -86,13 +87,13 @@ def value_gradient(matrix: Csr, transpose: Csr, grad: Tensor, x: Tensor, coef: T
 
 def terms(matrix: Matrix, x: Tensor, count: int) -> Iterator[Tensor]:
     """Yield T_k(S) x for k < count. Each may be overwritten two steps later."""
-    cur, prev = _by_node(x).clone() if count > 2 else _by_node(x), None
+    cur, prev = _by_node(x).to(matrix.value.dtype, copy=count > 2), None
     for k in range(count):
         if k == 1:
             steps = make_steps(matrix, cur.size(1))
         if k:
             cur, prev = steps.product(cur, prev, 2.0 if k > 1 else 1.0), cur
-        yield cur.view(x.shape)
+        yield cast(cur, x.dtype).view(x.shape)
 
 
 def _clenshaw(matrix: Matrix, x: Tensor, coef: Tensor | Sequence[Tensor]) -> Iterator[Tensor]:

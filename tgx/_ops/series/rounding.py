@@ -130,9 +130,11 @@ def _over_ranks(matrix: Matrix, peaks: Tensor) -> Tensor:
 
 def _sizes(coef: Coefficients) -> Tensor:
     """The typical gain of each c_k."""
-    flat = (coef if isinstance(coef, Tensor) else torch.stack(list(coef)).mT).detach()
-    dtype = torch.float64 if float64_device(flat.device) == flat.device else torch.float32
-    return torch.linalg.vector_norm(flat.flatten(1), dim=1, dtype=dtype) / math.sqrt(flat.size(1))
+    first = coef[0]
+    dtype = torch.float64 if float64_device(first.device) == first.device else torch.float32
+    if not isinstance(coef, Tensor):
+        return torch.stack([each.detach().norm() for each in coef]).to(dtype) / math.sqrt(first.size(1))
+    return coef.detach().to(dtype).flatten(1).norm(dim=1) / math.sqrt(coef.size(1))
 
 
 def _peak(x: Tensor) -> Tensor:
