@@ -7,8 +7,9 @@ you predict the missing labels with `tgx classify`, check that the links helped,
 # ## Two tables
 #
 # We make up 900 people in three clubs. Friends tend to share a club, while age and city give only a weak
-# hint. Like a real table, this one has text, gaps and a column of no use. With files of your own, skip to the
-# next step.
+# hint. Like a real table, this one has text, gaps and a column of no use. With files of your own, save them
+# as CSV in UTF-8, check that each id in the links has exactly one row among the people, and skip to the next
+# step.
 import csv
 import shlex
 from pathlib import Path
@@ -65,8 +66,10 @@ tables = "--edges tgx-demo/links.csv --features tgx-demo/people.csv"
 run(f"""tgx classify {tables} --label club --ignore phone --runs 3 --epochs {EPOCHS}
     --save tgx-demo/clubs.safetensors --predictions tgx-demo/clubs.csv --plot tgx-demo/table_filter.png""")
 
-# Read the summary first, because it shows whether tgx understood your tables. The accuracy comes from a fifth
-# of the labelled people, whom training never saw.
+# Read the summary first, because it shows whether tgx understood your tables. Look for a postcode among the
+# numbers, or a `?` among the classes. BernNet is the default model: a small network on each person's columns,
+# followed by a learned [filter](design_a_filter.md) along the links. The accuracy comes from a fifth of the
+# labelled people, whom training never saw.
 #
 # ![The learned response is largest at the lowest eigenvalues](table_filter.png)
 #

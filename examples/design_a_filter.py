@@ -6,9 +6,10 @@ removes the noise, look at what other filters keep, and then let a layer learn a
 
 # ## A signal on a graph
 #
-# A signal is a tensor with a row for each node and a column for each channel, so turn plain values into one
-# with `torch.as_tensor(values).reshape(-1, 1)`. The graph must list each edge both ways. PyG's
-# `to_undirected` does that for your own edges, and its `grid` gives the edges of an image.
+# A signal is a tensor of floats with a row for each node and a column for each channel, so turn plain values
+# into one with `torch.as_tensor(values).float().reshape(-1, 1)`. Fill any gaps first, because a NaN spreads.
+# The graph must list each edge both ways. PyG's `to_undirected` does that for your own edges, and its
+# `grid(height, width)[0]` gives the edges of an image.
 from pathlib import Path
 
 import torch
@@ -70,6 +71,10 @@ print(f"Error {error(noisy):.3f} before the filter, and {error(denoised):.3f} af
 plot.signals(noisy, denoised, pos=pos).savefig(out / "filter_signal.png")
 
 # ![The noisy signal, and the smooth one that the filter recovers](filter_signal.png)
+#
+# Our signal is centred on 0. If yours is not, such as temperatures in kelvin, subtract its mean before the
+# filter and add it back afterwards. Otherwise the offset turns into noise wherever neighbours differ in their
+# numbers of edges.
 #
 # ## See what other responses keep
 #

@@ -73,8 +73,9 @@ result = train_operator(data=out / "pairs.npz", minutes=MINUTES, out=model)
 print(f"Boundary: {result.boundary}; {result.parameters:,} parameters")
 print(f"Test error {result.relative_error:.2%}, where predicting the mean gives {result.baseline_error:.2%}")
 
-# Always read the error beside that of predicting the mean, which shows how hard the problem is. A boundary of
-# `zero` means that tgx found the walls.
+# The error is the mean of ‖prediction - truth‖ / ‖truth‖, which the command prints as a fraction. Always read
+# it beside that of predicting the mean, which shows how hard the problem is. A boundary of `zero` means that
+# tgx found walls, whatever values the field has on them.
 #
 # ## Predict a new case
 #

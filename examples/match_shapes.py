@@ -9,7 +9,7 @@ known, and use it to match a new mesh to a template. You need the extra `mesh`: 
 # Training takes a folder of *registered* meshes, in which vertex i is the same point of the body in every
 # file. The first file in name order is the template. We generate creatures in random poses, and keep one
 # aside. Your own meshes can be OFF, OBJ or PLY files. If they have different vertices, or come as arrays, see
-# [the other layouts](../meshes.md#folders-of-shapes).
+# [the other layouts](../meshes.md#folders-of-shapes). Two meshes with no known matches are not enough.
 from pathlib import Path
 
 import fast_simplification
@@ -33,7 +33,8 @@ for number, shape in enumerate(registered):
 
 # ## Train
 #
-# The last fifth of the shapes is held out and scored. In a shell, this step is:
+# The last fifth of the shapes is held out and scored. Training caches remeshed copies of the shapes in
+# `data/matching`, unless you pass `root=None` as we do. In a shell, this step is:
 #
 # ```sh
 # tgx match train tgx-demo/shapes --minutes 1.5 --out matcher.safetensors

@@ -49,7 +49,7 @@ original = Net()
 #
 # `tgx.accelerate` finds PyG's two layers anywhere in a model and turns them into tgx's. It works in place, so
 # we give it a copy and keep the original to compare with. In a model that you write yourself, you can import
-# the layers from `tgx.nn` instead.
+# the layers from `tgx.nn` instead. Other layers, such as `GCNConv`, stay as they are and get no faster.
 fast = tgx.accelerate(copy.deepcopy(original))
 for name, layer in fast.named_children():
     print(name, "comes from", type(layer).__module__)
