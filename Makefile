@@ -4,33 +4,31 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 
 ENGINE := $(wildcard tgx/_ops/*/*.cpp tgx/_ops/*/*.h)
-# The extras install tgx again, and this folder spares them another compilation.
-export SKBUILD_BUILD_DIR := .venv/build
 
 .PHONY: demo test sanitize lint docs bench gpu-check
 
 demo: .venv/core
 	$(BIN)/tgx demo
 
-test: .venv/test .venv/temporal
+test: .venv/dev .venv/temporal
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The engine's tests under AddressSanitizer and UBSan. It needs Linux, GCC and CMake.
-sanitize: .venv/test
+sanitize: .venv/dev
 	rm -f .venv/sanitized/*.so
 	CXX=g++ cmake -S . -B .venv/sanitized -DTGX_SANITIZE=ON -DTGX_STRICT=ON
 	cmake --build .venv/sanitized --parallel 2
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
 	  $(BIN)/pytest -q --capture=sys --engine=$$(echo .venv/sanitized/*.so) tests/_ops/engine/test_kernels.py tests/_ops/engine/test_border.py
 
-lint: .venv/lint
+lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(ENGINE)
 
-docs: .venv/docs
+docs: .venv/dev
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/benchmarks .venv/temporal
@@ -40,16 +38,16 @@ bench: .venv/benchmarks .venv/temporal
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check
 
-.venv/core: pyproject.toml constraints.txt CMakeLists.txt $(ENGINE)
+# Each install compiles the engine, so the tools of development come in one.
+.venv/core: EXTRAS := mesh
+.venv/dev: EXTRAS := test,lint
+.venv/benchmarks: EXTRAS := benchmarks
+.venv/core .venv/dev .venv/benchmarks: pyproject.toml constraints.txt CMakeLists.txt $(ENGINE)
 	$(PYTHON) -m venv .venv
-	$(INSTALL) '.[mesh]'
-	touch $@
-
-.venv/test .venv/lint .venv/docs .venv/benchmarks: .venv/core
-	$(INSTALL) '.[$(@F)]'
-	touch $@
+	$(INSTALL) '.[$(EXTRAS)]'
+	touch .venv/core $@
 
 # Its own requirements would compile torch-sparse, which the three models that we run do not use.
-.venv/temporal: .venv/core
+.venv/temporal: | .venv/core
 	$(BIN)/python -m pip install --no-deps 'torch-geometric-temporal>=0.56'
 	touch $@

@@ -108,7 +108,7 @@ def _whole_numbers(name: str, value: int | Sequence[int]) -> list[int]:
 def _advice(sizes: list[int], sides: list[int]) -> str:
     choices = [fitting_leaves(size) for size in sizes]
     if not all(choices):
-        return f"no leaf fits {sizes[choices.index([])]} points"
+        return f"no leaf fits {sizes[choices.index([])]} points, as each axis needs a multiple of 4"
     few_enough = math.prod(sizes) / MAX_LEAVES
     if common := [s for s in choices[0] if s in choices[-1] and s ** len(sizes) >= few_enough]:
         return f"for {' × '.join(map(str, sizes))} points use a leaf in {common}"

@@ -23,6 +23,7 @@ class LaplacianLambdaMax(BaseTransform):
         normalization: ``"sym"``, ``"rw"`` or None, as for ``Laplacian``.
         is_undirected: Accepted as in PyG. Symmetry is detected, so it changes nothing.
 
+    >>> import torch
     >>> path = Data(edge_index=torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]), num_nodes=3)
     >>> round(LaplacianLambdaMax()(path).lambda_max, 4)
     3.0

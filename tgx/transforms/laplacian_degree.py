@@ -14,6 +14,7 @@ class LaplacianDegree(BaseTransform):
     then weighs each sampled edge as the whole graph does. They are ``[nodes]``, or on a directed graph
     ``[nodes, 2]``, with the weights into each node in the second column.
 
+    >>> import torch
     >>> path = Data(edge_index=torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]), num_nodes=3)
     >>> LaplacianDegree()(path).degree.tolist()
     [1.0, 2.0, 1.0]

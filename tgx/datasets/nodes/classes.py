@@ -7,7 +7,7 @@ import numpy as np
 from tgx.datasets.nodes.words import ABSENT, GAPS, folded, is_number, some, value_of
 
 MOST_FRACTIONS = 30  # as ratings in half stars may be
-_UNLABELLED = ABSENT | {"-1", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"}
+_UNLABELLED = ABSENT | {"-1", "?", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"}
 
 
 def number_classes(

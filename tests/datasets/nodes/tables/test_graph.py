@@ -157,7 +157,7 @@ def test_konects_weights_come_before_its_times(read):
     assert data.edge_weight.tolist() == [2, 3]
 
 
-@pytest.mark.parametrize("absent", ["#N/A", "NaN", "\\N"])
+@pytest.mark.parametrize("absent", ["#N/A", "NaN", "\\N", "?"])
 @pytest.mark.parametrize("classes", [("NA", "b"), ("1", "2")])
 def test_markers_of_a_missing_label(read, absent, classes):
     data = read(PLAIN, labels="0,{0}\n1,{2}\n2,{1}\n3,{0}\n".format(*classes, absent))
