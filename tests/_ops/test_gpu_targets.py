@@ -155,13 +155,11 @@ def label(variant):
 
 
 def test_every_public_kernel_compiles(variants):
-    from triton.runtime import KernelInterface
-
     folders = "", "sparse.", "series.", "patches.", "blocks."
     members = [
         item for each in folders for item in vars(import_module(f"tgx._ops.{each}gpu_kernels")).items()
     ]
-    kernels = {name for name, value in members if isinstance(value, KernelInterface) and name[0] != "_"}
+    kernels = {name for name, value in members if hasattr(value, "fn") and name[0] != "_"}
     assert {variant["name"] for variant in variants} == kernels
 
 

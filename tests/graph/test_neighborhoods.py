@@ -79,7 +79,7 @@ def test_an_exported_layer_keeps_the_number_of_targets():
     second = (x[:8], None), Neighborhoods(*random_edges(count=15), (8, 11))
     free = torch.export.Dim.AUTO
     shapes = ({0: free}, None), [{1: free}, *[{0: free}] * 7]
-    exported = torch.export.export(layer, first, dynamic_shapes=shapes).module()
+    exported = torch.export.export(layer, first, dynamic_shapes=shapes, strict=False).module()
     for inputs in first, second:
         torch.testing.assert_close(exported(*inputs), layer(*inputs))
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -119,6 +120,10 @@ def test_a_saved_script_runs_without_tgx_and_leaves_the_model_as_it_was(tmp_path
     check = (
         "import sys; sys.modules['tgx'] = None; import torch; inputs, expected = torch.load('case.pt');"
         "torch.testing.assert_close(torch.jit.load('model.pt')(*inputs), expected)"
+    )
+    # Where PyG finds these two, its aggregations and sparse inputs name their operators in any script.
+    check = (
+        "".join(f"import {name};" for name in ("torch_scatter", "torch_sparse") if find_spec(name)) + check
     )
     subprocess.run([sys.executable, "-c", check], cwd=tmp_path, check=True)
 

@@ -72,7 +72,7 @@ class Neighborhoods(Movable):
                 raise ValueError(f"edge_index[{end}] holds the index {rows - 1}, but there are {count} nodes")
             if torch.compiler.is_compiling() or count != rows:
                 places = torch.arange(count + 1, device=self.device).clamp(max=rows)
-                group = group._replace(rowptr=group.rowptr.index_select(0, places))
+                group = Neighbours(group.rowptr.index_select(0, places), group.col, group.order)
             groups.append(group)
         return tuple(groups)
 

@@ -67,10 +67,12 @@ def test_it_works_on_as_many_threads_as_torch_has(threads, set_threads):
     set_threads(threads)
     call()
     before = {thread.id: thread.user_time for thread in process.threads()}
-    while sum(thread.user_time - before.get(thread.id, 0) for thread in process.threads()) < 0.9:
+    shares, busy = [], 0
+    while sum(shares) < (0.9 if busy >= threads else 20):  # with few cores, some threads seldom get a turn
         call()
-    shares = [thread.user_time - before.get(thread.id, 0) for thread in process.threads()]
-    assert sum(share > 0.1 for share in shares) == threads
+        shares = [thread.user_time - before.get(thread.id, 0) for thread in process.threads()]
+        busy = sum(share > 0.1 for share in shares)
+    assert busy == threads
 
 
 def test_calls_from_several_python_threads_agree(set_threads):

@@ -48,12 +48,13 @@ def patch_conv(
         samples, (sources, width) = math.prod(x.shape[:-2]), x.shape[-2:]
         shift = torch.arange(samples, device=x.device).unsqueeze(1)
         ends = (source + shift * sources).flatten(), (target + shift * num_targets).flatten()
-        copies = kernels._replace(u=kernels.u.repeat(samples, 1))
+        copies = Kernels(kernels.u.repeat(samples, 1), kernels.mu, kernels.sigma, kernels.period)
         y = patch_conv(
             x.reshape(samples * sources, width), g, copies, *ends, samples * num_targets, mean, root, bias
         )
         return y.view(*x.shape[:-2], num_targets, y.size(1))
     u, mu, sigma, period = kernels
+    count = u.size(1) if mu is None else mu.size(0)  # torch 2.7 cannot compile a named tuple's property
     if mu is not None and sigma is not None and mu.dim() == 4:
         x, g, mu, sigma = to_dense(x), g.view(mu.shape[:3]), mu.flatten(0, 2), sigma.flatten(0, 2)
     sources, is_separate, is_plain = x.size(0), g.dim() == 3, needs_plain_torch()
@@ -72,14 +73,14 @@ def patch_conv(
             y = _plain(x, g, Kernels(u, mu, sigma, period), source, target, num_targets)
         elif is_separate or (
             x.layout == torch.strided
-            and not _mixing_first_is_cheaper(x, num_targets, u.size(0), g, kernels.size, eager)
+            and not _mixing_first_is_cheaper(x, num_targets, u.size(0), g, count, eager)
         ):
             route = "separate" if is_separate else "gather"
             if fuses:
                 return _Fused.apply(*inputs, root, bias, grouped(0), period, mean, num_targets)
         else:
             route = "spread"
-            inputs = matmul(x, g).view(sources, kernels.size, g.size(1) // kernels.size), None, u, mu, sigma
+            inputs = matmul(x, g).view(sources, count, g.size(1) // count), None, u, mu, sigma
         own: Tensor | None
         if root is not None and x.layout == torch.strided:
             own, bias = torch.nn.functional.linear(x, root, bias), None
