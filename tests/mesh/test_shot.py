@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
+from tests.surfaces import blob
 from tgx.datasets.shapes.creatures import creatures
 from tgx.mesh.shot import shot
 
@@ -55,6 +56,16 @@ def test_ignores_rigid_motion_vertex_order_winding_and_grouping(creature, monkey
     moved = pos[order] @ torch.from_numpy(Rotation.from_rotvec([1, 2, 3]).as_matrix()) + 7
     face = order.argsort()[face.where(torch.rand(face.size(1)) < 0.3, face.flip(0))]
     torch.testing.assert_close(shot(moved, face, RADIUS), descriptors[order])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_vertex_with_one_neighbour_ignores_rotation_too(dtype):
+    mesh, radius = blob(70), 0.35
+    pos, turn = mesh.pos.double(), torch.from_numpy(Rotation.from_rotvec([1, 2, 3]).as_matrix())
+    has_one = (torch.cdist(pos, pos) < radius).sum(1) == 2
+    assert has_one.sum() > 5
+    given, turned = (shot(each.to(dtype), mesh.face, radius)[has_one] for each in (pos, pos @ turn))
+    torch.testing.assert_close(turned, given, atol=1e-4, rtol=0)
 
 
 def test_on_a_plane_every_normal_is_along_z():

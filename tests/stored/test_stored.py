@@ -7,25 +7,35 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from tests.stored.cases import JOBS, MODULES, call, describe_trees, run_job
 from tgx import models
 
 pytestmark = pytest.mark.filterwarnings("ignore:the graph is directed")
-ARCHIVE = zipfile.Path(Path(__file__).with_name("version1.zip"))
+ARCHIVE_FOLDER = Path(__file__).parent
+ARCHIVE = zipfile.Path(ARCHIVE_FOLDER / "version1.zip")
 
 
 def stored(name, weights_only=False):
     return torch.load(io.BytesIO((ARCHIVE / f"{name}.pt").read_bytes()), weights_only=weights_only)
 
 
+def call_with_old_frames(matcher, inputs):
+    """At a vertex with one neighbour the release's SHOT depended on the CPU, so those rows are stored too."""
+    prepared, old = matcher.prepare(inputs.mesh), load_file(ARCHIVE_FOLDER / "shot_version1.safetensors")
+    prepared["x"][old["rows"]] = old["x"]
+    return matcher(prepared, torch.arange(0, 70, 9))
+
+
 def assert_old_outputs(module, name):
+    run = call_with_old_frames if name == "ShapeMatcher paper" else call
     inputs, outputs = stored("inputs"), stored(f"{name}/outputs")
     assert outputs
     for kind, expected in outputs.items():
         tolerance = 1e-3 if kind == "mesh" else 1e-5  # an eigensolver prepares a mesh
         torch.testing.assert_close(
-            call(module.eval(), inputs[kind]), expected, atol=tolerance * float(expected.abs().max()), rtol=0
+            run(module.eval(), inputs[kind]), expected, atol=tolerance * float(expected.abs().max()), rtol=0
         )
 
 

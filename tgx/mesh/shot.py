@@ -57,7 +57,12 @@ def _frames(offset: Tensor, row: Tensor, normals: Tensor) -> Tensor:
     """``[centres, 3, 3]``, whose rows x, y and z are the axes of Σ (1 - |d|) d dᵀ by falling spread."""
     weighted = (1 - offset.norm(dim=1, keepdim=True)) * offset
     covariance = _sums(weighted[:, :, None] * offset[:, None], row, len(normals))
-    z, _, x = torch.linalg.eigh(covariance).eigenvectors.unbind(2)
+    spreads, axes = torch.linalg.eigh(covariance)
+    z, _, x = axes.unbind(2)
+    # Neighbours on one line leave z to the eigensolver's whim, so there the normal gives it.
+    upright = normals - (normals * x).sum(1, keepdim=True) * x
+    is_on_a_line = (spreads[:, 1] <= NEGLIGIBLE * spreads[:, 2]) & (upright.norm(dim=1) > NEGLIGIBLE)
+    z = torch.nn.functional.normalize(upright).where(is_on_a_line[:, None], z)
     y = torch.linalg.cross(z, x)
     x_side, y_side, z_side = (_fuller_side(axis, offset, row) for axis in (x, y, z))
     # In a flat or mirror-symmetric ball an axis has no fuller side: the normal or the other two decide.
