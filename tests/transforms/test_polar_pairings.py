@@ -29,7 +29,8 @@ def best_weights(conv, u):
 
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("page", ["surfaces", "patches"])
-def test_the_manual(page, seed):
+def test_the_manual(page, seed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a snippet saves a picture
     text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
     torch.manual_seed(seed)
     exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names := {})
