@@ -99,7 +99,9 @@ def test_convolutions(shape, out, terms, dtype):
 @DTYPES
 @pytest.mark.parametrize("source_degrees", [True, False])
 @pytest.mark.parametrize("normalization", ["sym", "rw", None])
-@pytest.mark.parametrize(("nodes", "edges", "directed"), [(3, 2, False), (40, 90, True), (300, 9000, False)])
+@pytest.mark.parametrize(
+    ("nodes", "edges", "directed"), [(3, 2, False), (40, 90, True), (300, 9000, False), (400, 50_000, True)]
+)
 def test_prepared_graphs(nodes, edges, directed, normalization, source_degrees, dtype):
     index, weight = random_graph(nodes, edges, directed)
     matrix = dense_laplacian(index, weight, nodes, normalization, in_degrees=directed and not source_degrees)
@@ -115,6 +117,15 @@ def test_prepared_graphs(nodes, edges, directed, normalization, source_degrees, 
             )
             assert_near(dense, right, 1e-6 if dtype == torch.float32 else 1e-14)
         assert (is_undirected, operator.is_bounded) == (not directed, not directed and bound is None)
+
+
+@pytest.mark.parametrize("edges", [0, 31, 50_000])
+def test_grouped_edges(edges):
+    row, col = torch.randint(700, (2, edges))
+    rowptr, columns, order = group_edges(row, col, 700, 700)
+    expected = row.argsort(stable=True)
+    assert (order.tolist(), columns.tolist()) == (expected.tolist(), col[expected].tolist())
+    assert rowptr.tolist() == [0, *row.bincount(minlength=700).cumsum(0).tolist()]
 
 
 @DTYPES

@@ -154,11 +154,14 @@ int laplacian(Call& call) {
     Size* next = ends[end].next.data();
     for (Size node = 0; node < nodes; node++) next[node + 1] += next[node] + has_diagonal;
     for (Size node = 0; node <= nodes; node++) out.start[node] = int32_t(next[node]);
-    for (Size edge = 0; edge < count; edge++) {
-      Size place = next[row[edge]]++;
+    auto fetch = [&](Size place) __attribute__((always_inline)) {
+      __builtin_prefetch(out.column + place, 1);
+      __builtin_prefetch(out.value + place, 1);
+    };
+    place_edges(count, row, next, fetch, [&](Size edge, Size place) {
       out.column[place] = int32_t(column[edge]);
       out.value[place] = T(edges.weight(edge) * arriving[edges.ends[1][edge]] * leaving[edges.ends[0][edge]]);
-    }
+    });
     for (Size node = 0; node < nodes && has_diagonal; node++) {
       out.column[next[node]] = int32_t(node), out.value[next[node]] = T(diagonal[node]);
     }

@@ -84,11 +84,14 @@ int group_edges(Call& call) {
   for (Size edge = 0; edge < row.size; edge++) next[row[edge] + 1]++;
   for (Size i = 0; i < rows; i++) next[i + 1] += next[i];
   for (Size i = 0; i <= rows; i++) start.set(i, next[i]);
-  for (Size edge = 0; edge < row.size; edge++) {
-    Size place = next[row[edge]]++;
+  auto fetch = [&](Size place) __attribute__((always_inline)) {
+    __builtin_prefetch(static_cast<const int32_t*>(order.data) + (place << order.is_wide), 1);
+    __builtin_prefetch(sorted + place, 1);
+  };
+  place_edges(row.size, row, next, fetch, [&](Size edge, Size place) {
     order.set(place, edge);
     sorted[place] = int32_t(column[edge]);
-  }
+  });
   return 0;
 }
 

@@ -18,6 +18,21 @@ inline bool all_below(const Indices& index, Size limit) {
                        : all_below(static_cast<const int32_t*>(index.data), index.size, limit);
 }
 
+// Calls `put(edge, place)` for each edge, where `next` holds the next free place of each row. On a large
+// graph each of these misses the cache twice, so `fetch(place)` is called some edges earlier. It must be
+// always_inline, or GCC drops the call as having no effect.
+template <class RowOf, class Fetch, class Put>
+void place_edges(Size count, const RowOf& row, Size* next, const Fetch& fetch, const Put& put) {
+  constexpr Size EARLY = 16, CACHED_EDGES = 1 << 15;
+  Size edge = 0;
+  for (; count > CACHED_EDGES && edge + 2 * EARLY < count; edge++) {
+    __builtin_prefetch(next + row[edge + 2 * EARLY], 1);
+    fetch(next[row[edge + EARLY]]);
+    put(edge, next[row[edge]]++);
+  }
+  for (; edge < count; edge++) put(edge, next[row[edge]]++);
+}
+
 struct Rows {
   Size count, entries;
   Indices start;
