@@ -18,6 +18,7 @@ class Row(NamedTuple):
     path: str  # within the data folder
     name: str
     split: str
+    directed: bool = False
 
 
 ROWS = {
@@ -34,6 +35,8 @@ ROWS = {
     "chameleon-filtered": Row("heterophilous/filtered/chameleon_filtered.npz", "chameleon_filtered", "fixed"),
     "squirrel-filtered": Row("heterophilous/filtered/squirrel_filtered.npz", "squirrel_filtered", "fixed"),
     "tolokers": Row("heterophilous", "Tolokers", "fixed"),
+    "chameleon-directed": Row("wikipedia", "Chameleon", "fixed", directed=True),
+    "squirrel-directed": Row("wikipedia", "Squirrel", "fixed", directed=True),
 }
 BERNNET_PAPER = {
     "cora": "88.52 ± 0.95",
@@ -80,8 +83,6 @@ def main(
     rows: tuple[str, ...] = tuple(ROWS),
     models: tuple[str, ...] = tuple(DEFAULTS),
     runs: int = 10,
-    trials: int = 0,
-    directed: bool = False,
     out: Path = Path("data/accuracy"),
 ) -> None:
     """Print test scores in percent. In bold is the model with the best validation score.
@@ -91,24 +92,18 @@ def main(
         rows: The data sets and splits.
         models: The columns.
         runs: For each cell.
-        trials: First search this many settings for each cell, and write the best into tgx's presets.
-        directed: Keep the edges' direction.
-        out: The finished cells and the searches are kept here.
+        out: The finished cells are kept here.
     """
     if unknown := sorted({*rows} - ROWS.keys()):
         raise SystemExit(f"unknown row {unknown[0]!r}: choose from {', '.join(ROWS)}")
     out.mkdir(parents=True, exist_ok=True)
     print(f"| | {' | '.join(models)} | BernNet's paper |\n{'|---' * (len(models) + 2)}|")
     for key in rows:
-        data, split, cells = load(folder, ROWS[key]), ROWS[key].split, {}
-        for model in models:
-            if trials and key != "cornell-2020":  # it shares a name, and so a preset, with the mended copy
-                from benchmarks.presets import keep, search
-
-                best = search(data, model, split, trials, out / f"{key}-{model}.journal")
-                keep(model, data.name.lower() + "/public" * (split == "public"), best)
-            file = out / f"{key}-{model}{'-directed' * directed}.json"
-            cells[model] = measure(data, model, split, runs, directed, file)
+        data, row = load(folder, ROWS[key]), ROWS[key]
+        cells = {
+            model: measure(data, model, row.split, runs, row.directed, out / f"{key}-{model}.json")
+            for model in models
+        }
         print(table_row(key, cells), flush=True)
 
 

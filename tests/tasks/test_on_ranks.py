@@ -23,7 +23,17 @@ def check_classifiers():
             assert_near(shared.probabilities, alone.probabilities, 1e-4)
             assert shared.ranks == dist.get_world_size()
             assert 60 / shared.ranks <= shared.local_nodes < 40
-    for options in {"model": "monet", "K": None}, {"precompute": True}:
+    options = {
+        "model": "deep",
+        "directed": True,
+        "dropout": 0,
+        "consistency": 50,
+        "epochs": 4,
+        "device": "cpu",
+    }
+    shared = tasks.classify(sparse, distributed=True, partition="ranges", **options)
+    assert_near(shared.probabilities, tasks.classify(sparse, **options).probabilities, 1e-4)
+    for options in {"model": "monet", "K": None}, {"precompute": True}, {"model": "auto"}:
         with pytest.raises(ValueError, match=r"monet learns|one process"):
             jobs.classify(distributed=True, **options)
 

@@ -12,7 +12,9 @@ def model_from_version_1(config: dict[str, Any], state: dict[str, Any]) -> None:
 
 
 def checkpoint_from_version_1(job: dict[str, Any], state: dict[str, Any]) -> None:
-    job |= {"source_degrees": job["directed"], "guarded": False}
+    job |= {"source_degrees": job["directed"], "guarded": False, "select": "loss"}
+    if not job["precompute"]:
+        job["consistency"] = 0.0
     if state["best"] is not None:  # it did not note which run was the best
         state["best"]["run"] = 0 if len(state["scores"]) == 1 else None
 

@@ -9,9 +9,29 @@ import tyro
 from tgx import tasks
 from tgx.cli.command import Report, Training, values_of, written
 from tgx.cli.launch import rank_count
-from tgx.tasks.nodes.settings import DEFAULTS, Partition, Settings, Split, check_runs, resolve
+from tgx.cli.leaderboard import leaderboard
+from tgx.tasks.nodes.settings import (
+    AUTO,
+    DEFAULTS,
+    Partition,
+    Settings,
+    Split,
+    check_model,
+    check_runs,
+    search_budget,
+)
 
-TRAINING_FLAGS = ("model", "split", "runs", "save", "precompute", "terms_file", "partition")
+TRAINING_FLAGS = (
+    "model",
+    "minutes",
+    "trials",
+    "split",
+    "runs",
+    "save",
+    "precompute",
+    "terms_file",
+    "partition",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,14 +56,18 @@ class Classify(Training):
         default_factory=list
     )
     """Columns to leave out."""
-    model: Annotated[str | None, tyro.conf.arg(metavar="{" + ",".join(DEFAULTS) + "}")] = None
-    """By default bernnet."""
+    model: Annotated[str | None, tyro.conf.arg(metavar="{" + ",".join([*DEFAULTS, AUTO]) + "}")] = None
+    """By default bernnet. auto searches the others and their settings on the validation nodes."""
+    minutes: float | None = None
+    """The time for --model auto, which covers the winner's runs too. By default 10."""
+    trials: int | None = None
+    """Let it try this many instead, so that the search can be repeated."""
     split: Split | None = None
     """The graph's own (public, fixed), the paper's 60/20/20 (dense), or 60/20/20 a class (random)."""
     runs: int | None = None
     """How many times to train. By default once."""
     save: Path | None = None
-    """Write the model with the lowest validation loss here."""
+    """Write the model that did best on validation here."""
     load: Path | None = None
     """Apply this saved model instead of training."""
     predictions: Path | None = None
@@ -118,8 +142,9 @@ class Classify(Training):
             raise ValueError("--label and --ignore name columns of your own tables, not of a --dataset")
         if self.load is None:
             check_runs(1 if self.runs is None else self.runs)
-            resolve(
-                self.model or "bernnet", "", "", self.settings, self.precompute or self.terms_file is not None
+            search_budget(self.model, self.minutes, self.trials)
+            check_model(
+                self.model or "bernnet", self.settings, self.precompute or self.terms_file is not None
             )
         elif options := self._training_options():
             flag = next(iter(options)).replace("_", "-")
@@ -157,9 +182,14 @@ class Classify(Training):
             f"{type(result.model).__name__} on {getattr(data, 'name', 'the graph')}, {result.split} split: "
             f"test accuracy {result.accuracy:.2%}{spread}"
         )
-        return Report(
-            [line], {"model": self.model or "bernnet", "runs": runs, "seed": self.seed} | values_of(result)
-        )
+        values = {"model": result.model_name, "runs": runs, "seed": self.seed}
+        values |= values_of(result, "model_name", "trials")
+        if not result.trials:
+            return Report([line], values)
+        given = self.settings.given() | ({"precompute": True} if self.precompute else {})
+        score = "accuracy" if result.val_roc_auc is None else "ROC AUC"
+        lines, found = leaderboard(result.trials, given, score)
+        return Report([*lines, line], values | found)
 
     def _apply(self, model: Any, data: Any) -> Report:
         result = tasks.predict(model, data, device=self.device, predictions=self.predictions, plot=self.plot)

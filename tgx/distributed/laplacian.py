@@ -59,6 +59,11 @@ class PartitionedLaplacian(Laplacian):
         self._order = weight.new_empty(0, dtype=torch.int64)  # the caller's edges are never asked for
 
         degree = _with_halo(_sum_at_owners(edges[0], weight, len(nodes), route), route)
+        is_there = (weight != 0).float()
+        self._counts = (
+            sum_at(edges[1], is_there, len(nodes)),
+            _sum_at_owners(edges[0], is_there, len(nodes), route),
+        )
         graph = edges, weight, len(degree), normalization, self_loops, None, degree
         value, diagonal = laplacian_entries(*graph)
         own = _is_symmetric(edges, weight, len(nodes), route, ranks), float(diagonal[: len(nodes)].max())
@@ -79,6 +84,9 @@ class PartitionedLaplacian(Laplacian):
         self._operator, self._directed = operator(value, diagonal), None
         if normalization == "sym" and not all(symmetric):  # a rank has every edge into its own nodes
             self._directed = operator(*laplacian_entries(*graph, sum_at(edges[1], weight, len(degree))))
+
+    def _edge_counts(self) -> tuple[Tensor, Tensor]:
+        return self._counts[0].to(self.device), self._counts[1].to(self.device)
 
     def __repr__(self) -> str:
         return (

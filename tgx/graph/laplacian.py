@@ -16,6 +16,7 @@ from tgx._ops.series.laplacian_entries import (
     check_normalization,
     default_bounds,
     degrees_of,
+    edge_counts,
     laplacian_entries,
     scaled_entries,
 )
@@ -200,6 +201,14 @@ class Laplacian(Movable):
             value[:count],
             value[count:] if len(value) > count else value.new_zeros(self.num_nodes),
         )
+
+    def _edge_counts(self) -> tuple[Tensor, Tensor]:
+        """For each node, the edges into it and out of it, less loops and edges of weight 0."""
+        if self._arguments is not None:
+            return edge_counts(*self._arguments[:3])
+        matrix = self._operator_of(source_degrees=False).matrix
+        assert isinstance(matrix, Csr)
+        return edge_counts(torch.stack([matrix.col, matrix.rows()]).long(), matrix.value, self.num_nodes)
 
     def __repr__(self) -> str:
         return (

@@ -6,6 +6,7 @@ from tgx.models.bernnet import BernNet
 from tgx.models.chebnet import ChebNet
 from tgx.models.chebnet2 import ChebNetII
 from tgx.models.decoupled import DecoupledNet
+from tgx.models.deep import DeepSpectralNet
 from tgx.models.favard import FavardGNN
 from tgx.models.gcn import GCN
 from tgx.models.gpr import GPRGNN
@@ -22,6 +23,7 @@ __all__ = [
     "ChebNet",
     "ChebNetII",
     "DecoupledNet",
+    "DeepSpectralNet",
     "FavardGNN",
     "JacobiConv",
     "MoNet",

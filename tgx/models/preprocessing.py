@@ -10,7 +10,7 @@ from torch_geometric.utils import coalesce, to_undirected
 from tgx._migrations.nodes import pickled_preprocessing, scaling_state
 from tgx._ops.devices import cpu_by_default
 from tgx._ops.dispatch import is_portable
-from tgx._ops.sparse.features import Features, SparseFeatures, to_dense
+from tgx._ops.sparse.features import Features, SparseFeatures, divide_rows, row_norms, to_dense
 from tgx.graph import Laplacian
 from tgx.graph.edges import check_indices, check_length, check_positive, edge_list
 from tgx.models._parts.wild_values import bounds
@@ -96,15 +96,13 @@ class Preprocessing(torch.nn.Module):
         if self.normalize == "standard":
             return self._standardised(to_dense(x)).to(dtype)
         if x.layout == torch.strided or x.requires_grad:
-            x = self._limited(to_dense(x))
-            return (x / _nonzero(x.abs().sum(-1, keepdim=True)) if self.normalize == "rows" else x).to(dtype)
-        sparse = SparseFeatures.from_tensor(x)
-        value = self._limited(sparse.value)
-        if self.normalize == "rows":
-            rowptr = sparse.pattern.rowptr
-            total = torch.segment_reduce(value.abs(), "sum", offsets=rowptr)
-            value = value / _nonzero(total).repeat_interleave(rowptr.diff())
-        return SparseFeatures(sparse.pattern, value.to(dtype))
+            limited: Features = self._limited(to_dense(x))
+        else:
+            sparse = SparseFeatures.from_tensor(x)
+            limited = SparseFeatures(sparse.pattern, self._limited(sparse.value))
+        return (divide_rows(limited, row_norms(limited, 1)) if self.normalize == "rows" else limited).to(
+            dtype
+        )
 
     def _standardised(self, x: Tensor) -> Tensor:
         mean, remainder, std, low, high, rounds_first = (
@@ -162,7 +160,3 @@ def _both_ways(edge_index: Tensor, weight: Tensor | None, num_nodes: int) -> tup
         torch.zeros_like(keys, dtype=weight.dtype).scatter_add(0, each, weight) for each in places.view(2, -1)
     )
     return edges, torch.maximum(along, against)
-
-
-def _nonzero(total: Tensor) -> Tensor:
-    return total.where(total > 0, 1)

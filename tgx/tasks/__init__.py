@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tgx.tasks.fields.prediction import predict_operator
     from tgx.tasks.fields.training import TrainedOperator, train_operator
-    from tgx.tasks.nodes.classification import Classification, classify
+    from tgx.tasks.nodes.classification import classify
     from tgx.tasks.nodes.demonstration import Demonstration, demo
     from tgx.tasks.nodes.prediction import Prediction, predict
+    from tgx.tasks.nodes.results import Classification, Trial
     from tgx.tasks.shapes.matching import TrainedMatcher, evaluate_matcher, predict_matches, train_matcher
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Prediction",
     "TrainedMatcher",
     "TrainedOperator",
+    "Trial",
     "classify",
     "demo",
     "evaluate_matcher",
@@ -28,11 +30,12 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Classification": "nodes.classification",
+    "Classification": "nodes.results",
     "Demonstration": "nodes.demonstration",
     "Prediction": "nodes.prediction",
     "TrainedMatcher": "shapes.matching",
     "TrainedOperator": "fields.training",
+    "Trial": "nodes.results",
     "classify": "nodes.classification",
     "demo": "nodes.demonstration",
     "evaluate_matcher": "shapes.matching",

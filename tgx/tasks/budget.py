@@ -22,13 +22,13 @@ class Budget(NamedTuple):
     steps: float = math.inf
 
 
-def budget_of(minutes: float | None, steps: int | None) -> Budget:
+def budget_of(minutes: float | None, steps: int | None, unit: str = "steps") -> Budget:
     if steps is None:
         check_amount("minutes", minutes := MINUTES if minutes is None else minutes)
         return Budget(seconds=60 * minutes)
     if minutes is not None:
-        raise ValueError("give minutes or steps, not both")
-    check_count("steps", steps, 1, 10**12)
+        raise ValueError(f"give minutes or {unit}, not both")
+    check_count(unit, steps, 1, 10**12)
     return Budget(steps=steps)
 
 

@@ -1,4 +1,6 @@
 import csv
+import inspect
+import json
 
 import pytest
 import torch
@@ -6,12 +8,12 @@ from torch_geometric.data import Data
 
 from tgx.datasets import load_dataset
 from tgx.datasets.nodes.generated import block_graph
-from tgx.models import load
+from tgx.models import DecoupledNet, load
 from tgx.models._parts.registry import MODELS
 from tgx.tasks import classify, predict
 from tgx.tasks.nodes import classification
 from tgx.tasks.nodes.feature_scaling import default_normalization
-from tgx.tasks.nodes.settings import DEFAULTS, Settings, resolve
+from tgx.tasks.nodes.settings import DEFAULTS, PRESETS, Settings, resolve
 from tgx.tasks.nodes.splitting import split_nodes
 
 
@@ -22,6 +24,25 @@ def data():
 
 def test_every_model_has_defaults():
     assert DEFAULTS.keys() == MODELS.keys()
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_class_and_its_job_have_the_same_defaults(model):
+    choices = [(MODELS[model], False)] + [(DecoupledNet, True)] * hasattr(MODELS[model], "response")
+    for cls, precompute in choices:
+        settings, arguments = (
+            resolve(model, "", "", Settings(), precompute),
+            inspect.signature(cls).parameters,
+        )
+        shared = settings.keys() & arguments.keys() - ({"K"} if precompute and model == "favard" else set())
+        assert shared
+        assert {name: settings[name] for name in shared} == {name: arguments[name].default for name in shared}
+
+
+def test_every_preset_is_valid():
+    for model, rows in json.loads(PRESETS.read_text()).items():
+        for preset in rows.values():
+            assert preset.items() <= resolve(model, "", "", Settings(**preset)).items()
 
 
 def test_settings_go_over_presets_and_presets_over_defaults():

@@ -54,7 +54,9 @@ def train_as_version_1(data, file, **options):
     old = {"guarded": False, "source_degrees": options.get("directed", False)}
 
     def write_without_new_keys(self, state):
-        self.job = {key: value for key, value in self.job.items() if key not in old}
+        self.job = {
+            key: value for key, value in self.job.items() if key not in (*old, "select", "consistency")
+        }
         write(self, state)
         contents.append(file.read_bytes())
 

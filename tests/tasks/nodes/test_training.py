@@ -1,10 +1,11 @@
+import pytest
 import torch
 import torch.nn.functional as F
 
 from tgx.datasets.nodes.generated import block_graph
 from tgx.models import BernNet
 from tgx.tasks.nodes.feeds import WholeGraph
-from tgx.tasks.nodes.training import Run, should_stop
+from tgx.tasks.nodes.training import Run, has_stalled, should_stop
 
 
 def test_stopping_follows_the_papers_rule():
@@ -14,7 +15,15 @@ def test_stopping_follows_the_papers_rule():
     assert not should_stop([1, 2, 3, 4], patience=0)
 
 
-def test_a_run_equals_a_plain_loop():
+def test_a_score_stalls_after_its_patience():
+    assert not has_stalled([3, 1, 2], patience=2)
+    assert has_stalled([3, 1, 2, 1], patience=2)
+    assert not has_stalled([3, 1, 2, 0], patience=2)
+    assert not has_stalled([1, 2, 3, 4], patience=0)
+
+
+@pytest.mark.parametrize(("select", "consistency"), [("loss", 0), ("score", 0), ("loss", 9)])
+def test_a_run_equals_a_plain_loop(select, consistency):
     data = block_graph(60, 0.6)
     x, edges, y = data.x.double(), data.edge_index, data.y
     train, val = torch.arange(20), torch.arange(20, 40)
@@ -25,12 +34,21 @@ def test_a_run_equals_a_plain_loop():
         {"params": [plain.filter.theta], "lr": 0.03},
     ]
     optimizer, history = torch.optim.Adam(groups), []
-    for _ in range(25):
+    for epoch in range(25):
         optimizer.zero_grad()
-        F.cross_entropy(plain(x, edges)[train], y[train]).backward()
+        logits = plain(x, edges)
+        sharpened = F.normalize(logits.detach().softmax(1) ** 2, p=1)
+        distance = (logits.softmax(1) - sharpened).square().sum(1).mean()
+        (F.cross_entropy(logits[train], y[train]) + consistency * epoch / 100 * distance).backward()
         optimizer.step()
         history.append(plain(x, edges).detach())
-    expected = min(history, key=lambda logits: F.cross_entropy(logits[val], y[val]))
+
+    def rank(logits):
+        margins = logits[val, 1] - logits[val, 0]
+        ordered_pairs = (margins[y[val] == 1, None] > margins[y[val] == 0]).sum()
+        return -ordered_pairs * (select == "score"), F.cross_entropy(logits[val], y[val])
+
+    expected = min(history, key=rank)
     assert expected is not history[-1]
 
     settings = {
@@ -38,6 +56,8 @@ def test_a_run_equals_a_plain_loop():
         "filter_lr": 0.03,
         "filter_decay": 0.0,
         "weight_decay": 0.01,
+        "consistency": consistency,
+        "select": select,
         "epochs": 25,
         "patience": 0,
     }

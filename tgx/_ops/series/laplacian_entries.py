@@ -27,6 +27,13 @@ def degrees_of(edge_index: Tensor, weight: Tensor | None, num_nodes: int) -> Ten
     return torch.stack([sum_at(end, weight, num_nodes) for end in edge_index.unbind()], dim=1)
 
 
+def edge_counts(edge_index: Tensor, weight: Tensor | None, num_nodes: int) -> tuple[Tensor, Tensor]:
+    """The edges into each node and out of it, less loops and edges of weight 0."""
+    is_there = None if weight is None else (weight.reshape(-1) != 0).float()
+    counts = without_loops(edge_index, is_there, torch.float32)
+    return sum_at(edge_index[1], counts, num_nodes), sum_at(edge_index[0], counts, num_nodes)
+
+
 def laplacian_entries(
     edge_index: Tensor,
     weight: Tensor | None,

@@ -48,6 +48,13 @@ class SparseFeatures:
         dtype = index_dtype(max(x.values().size(0), *x.shape))
         return cls(Pattern(x.crow_indices().to(dtype), x.col_indices().to(dtype), x.shape), x.values())
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.value.dtype
+
+    def to(self, dtype: torch.dtype | None) -> "SparseFeatures":
+        return replace(self, value=self.value.to(dtype))
+
     def to_tensor(self) -> Tensor:
         rowptr, col, shape = self.pattern.rowptr, self.pattern.col, self.pattern.shape
         return torch.sparse_csr_tensor(rowptr, col, self.value, shape, check_invariants=False)
@@ -61,6 +68,21 @@ def to_dense(x: Tensor) -> Tensor:
     return x if x.layout == torch.strided else x.to_dense()
 
 
+def row_norms(x: Features, order: int) -> Tensor:
+    """``[..., nodes]``, with 1 for a row of zeros."""
+    if isinstance(x, Tensor):
+        totals = x.abs().pow(order).sum(-1)
+    else:
+        totals = torch.segment_reduce(x.value.abs().pow(order), "sum", offsets=x.pattern.rowptr)
+    return totals.where(totals > 0, 1).pow(1 / order)
+
+
+def divide_rows(x: Features, divisors: Tensor) -> Features:
+    if isinstance(x, Tensor):
+        return x / divisors.unsqueeze(-1)
+    return replace(x, value=x.value / divisors.repeat_interleave(x.pattern.rowptr.diff()))
+
+
 def dropout(x: Any, p: float, training: bool) -> Any:
     """Dropout of a dense tensor, or of the non-zeros of ``SparseFeatures``."""
     if not training or p == 0:
@@ -71,6 +93,16 @@ def dropout(x: Any, p: float, training: bool) -> Any:
         return F.dropout(x, p)
     # On the CPU, uniform numbers are drawn several times faster than the Bernoulli ones of F.dropout.
     return x * torch.rand_like(x, dtype=torch.float32).ge_(p).to(x.dtype).div_(1 - p)
+
+
+def quick_dropout(x: Tensor, p: float, training: bool) -> Tensor:
+    """Dropout from 16 random bits an entry, for wide activations. A seed gives other masks than above."""
+    if not (training and p and x.is_cpu) or torch.compiler.is_compiling() or needs_plain_torch():
+        return dropout(x, p, training)
+    dropped, count = int(p * 2**16), x.numel()
+    bits = x.new_empty(-(-count // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    kept = bits[:count].view(x.shape).float().ge_(dropped - 2**15)
+    return x * kept.div_(1 - dropped / 2**16).to(x.dtype)
 
 
 def linear(layer: torch.nn.Linear, x: Features) -> Tensor:

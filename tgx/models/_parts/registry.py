@@ -5,6 +5,7 @@ from tgx.models.bernnet import BernNet
 from tgx.models.chebnet import ChebNet
 from tgx.models.chebnet2 import ChebNetII
 from tgx.models.decoupled import DecoupledNet
+from tgx.models.deep import DeepSpectralNet
 from tgx.models.favard import FavardGNN
 from tgx.models.gcn import GCN
 from tgx.models.gpr import GPRGNN
@@ -15,6 +16,7 @@ from tgx.models.shape_matcher import ShapeMatcher
 
 MODELS: dict[str, type[NodeClassifier]] = {
     "bernnet": BernNet,
+    "deep": DeepSpectralNet,
     "chebnet": ChebNet,
     "chebnet2": ChebNetII,
     "gpr": GPRGNN,

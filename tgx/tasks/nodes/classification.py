@@ -1,24 +1,25 @@
 """Train and score a node classifier."""
 
+import math
 from copy import copy
-from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx._ops.devices import cpu_by_default
-from tgx._progress import progress_bar
+from tgx._progress import SHARE, progress_bar
 from tgx._storage import StrPath
 from tgx.distributed.ranks import Ranks
-from tgx.models._parts.classifier import NodeClassifier
 from tgx.models._parts.registry import MODELS
 from tgx.tasks.checkpoints import Checkpoint, fingerprint
 from tgx.tasks.nodes import outputs, scores
 from tgx.tasks.nodes.job import NodeJob
+from tgx.tasks.nodes.own_model import Build, check_saving, outline
+from tgx.tasks.nodes.results import Classification
 from tgx.tasks.nodes.seen_nodes import record_nodes
-from tgx.tasks.nodes.settings import Partition, Settings, Split
+from tgx.tasks.nodes.settings import AUTO, OWN, Partition, Settings, Split, search_budget
 from tgx.tasks.nodes.table_columns import with_features
 from tgx.tasks.nodes.training import train_runs
 from tgx.tasks.outputs import check_outputs
@@ -27,41 +28,13 @@ from tgx.tasks.stopping import Stop
 from tgx.transforms.chebyshev_terms import check_terms_path
 
 
-@dataclass(frozen=True, kw_only=True)
-class Classification:
-    """What ``classify`` returns. Scores are means over the runs, from 0 to 1.
-
-    Attributes:
-        accuracy, ci95: The test accuracy, and the half-width of its 95% interval, which is 0 for one run.
-        roc_auc, roc_auc_ci95: The same for ROC AUC, or None unless there are two classes and both are tested.
-        val_accuracy, val_roc_auc: The scores on the validation nodes, to choose settings by.
-        accuracies: Each run's test accuracy.
-        split, settings: Those that were used.
-        ranks, local_nodes: The number of processes, and of nodes in the largest part.
-        model: That of the run with the lowest validation loss, on the CPU.
-        probabilities: Its ``[nodes, classes]`` probabilities.
-    """
-
-    accuracy: float
-    ci95: float
-    roc_auc: float | None
-    roc_auc_ci95: float | None
-    val_accuracy: float
-    val_roc_auc: float | None
-    accuracies: list[float]
-    split: str
-    settings: dict[str, Any]
-    ranks: int
-    local_nodes: int
-    model: NodeClassifier = field(repr=False)
-    probabilities: Tensor = field(repr=False)
-
-
 @cpu_by_default
 def classify(
     data: Data,
     *,
-    model: str = "bernnet",
+    model: str | Build = "bernnet",
+    minutes: float | None = None,
+    trials: int | None = None,
     split: Split | None = None,
     runs: int = 1,
     seed: int = 0,
@@ -78,12 +51,17 @@ def classify(
     partition: Partition | None = None,
     **settings: Any,
 ) -> Classification:
-    """Train a model ``runs`` times, and score each run on its test nodes at its lowest validation loss.
+    """Train a model ``runs`` times, and score each run on its test nodes at its best validation epoch.
 
     Args:
         data: A graph with ``x``, ``edge_index`` and ``y`` (-1 where unlabelled). Its ``name`` picks a preset.
             Without ``x``, it gets structural features.
-        model: One of bernnet, chebnet, chebnet2, gpr, jacobi, favard, monet and gcn.
+        model: One of bernnet, deep, chebnet, chebnet2, gpr, jacobi, favard, monet and gcn, or ``"auto"`` to
+            search among them and their settings. It may also be a function ``(in_channels, out_channels)``
+            that builds a new module of your own. That is called as ``(x, edge_index)``, with ``edge_weight``
+            too if the graph has one, and returns logits.
+        minutes: The time for ``"auto"``, which covers the winner's runs too. By default 10.
+        trials: Let it try this many instead, so that the search can be repeated.
         split: ``"public"``, ``"fixed"``, ``"dense"`` or ``"random"``. By default the graph's own, or random.
         runs: How many times to train, at most 10,000.
         seed: Fixes the weights, the dropout and the random splits.
@@ -104,6 +82,7 @@ def classify(
     Raises:
         FloatingPointError: Training diverged.
     """
+    began, budget = perf_counter(), search_budget(model, minutes, trials)
     ranks, precompute = Ranks(distributed), precompute or terms_file is not None
     check_terms_path(terms_file)
     device = choose_device(device)
@@ -111,18 +90,40 @@ def classify(
         with_features(data), model, precompute, split, runs, seed, Settings(**settings), ranks, partition
     )
     check_outputs([save, predictions, plot, terms_file, checkpoint], ranks=ranks)
-    outputs.check_plot(plot, MODELS[model])
+    if job.model == AUTO and plot is not None:
+        raise ValueError("a search's winner may have no filter to plot: save it, and plot that with --load")
+    if job.model == AUTO and terms_file is not None:
+        raise ValueError("a search keeps its terms in memory: use precompute, or name a model")
 
     with Checkpoint(checkpoint, checkpoint_seconds, ranks) as record:
         job.settle(record.held)
-        record.claim(job.description() | {"data": checkpoint and _fingerprint(job, record.held.get("data"))})
-        with seeded(seed, 0, device):
-            feed = job.feed(job.build(device), terms_file)
+        description = job.description() | {"data": checkpoint and _fingerprint(job, record.held.get("data"))}
+        if job.model == AUTO:
+            description |= {"minutes": minutes, "trials": trials, "given": job.given}
+        else:
+            with seeded(seed, 0, device):
+                untrained = job.build(device)
+            outputs.check_plot(plot, MODELS.get(job.model, type(untrained)))
+            if job.model == OWN:
+                check_saving(untrained, save)
+                description["network"] = outline(untrained)
+        record.claim(description)
+        state, deadline, tried = record.restored or {}, math.inf, []
+        feed = None if job.model == AUTO else job.feed(untrained, terms_file)
         with Stop(ranks) as stop:
+            if feed is None:
+                from tgx.tasks.nodes.search import Search  # Optuna is slow to load
+
+                search = Search(job, budget, device, state, began)
+                with progress_bar(shown=progress, total=1, bar_format=SHARE) as bar:
+                    job = search.run(record, stop, bar)
+                state, deadline, tried = search.state, search.deadline, search.leaderboard()
+                with seeded(seed, 0, device):
+                    feed = job.feed(job.build(device), None)
             with progress_bar(
                 shown=progress and ranks.leads, total=job.settings["epochs"], unit="epoch"
             ) as bar:
-                each_run, network, logits, best = train_runs(job, feed, record, stop, bar)
+                each_run, network, logits, best = train_runs(job, feed, state, record, stop, bar, deadline)
             if best is not None:
                 network.seen_nodes = record_nodes(job.data, torch.cat(job.splits[best][:2]))
             stop.save(network.cpu(), save)
@@ -138,6 +139,8 @@ def classify(
         settings=job.settings,
         ranks=ranks.count,
         local_nodes=feed.local_nodes,
+        model_name=job.model,
+        trials=tried,
         model=network,
         probabilities=probabilities,
     )

@@ -7,7 +7,8 @@ from tgx._ops.devices import cpu_by_default
 from tgx._storage import StrPath
 from tgx.datasets.nodes.generated import block_graph
 from tgx.tasks.nodes import outputs
-from tgx.tasks.nodes.classification import Classification, classify
+from tgx.tasks.nodes.classification import classify
+from tgx.tasks.nodes.results import Classification
 from tgx.tasks.outputs import check_outputs
 from tgx.tasks.runtime import Device, check_seed, choose_device
 

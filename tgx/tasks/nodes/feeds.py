@@ -1,7 +1,7 @@
 """The three ways in which a graph reaches a classifier: whole, as a rank's part, or in mini-batches."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from typing import Any
 
@@ -22,6 +22,8 @@ from tgx.transforms.chebyshev_terms import chebyshev_terms
 
 CHUNK_VALUES = 2**22  # of the terms, in one forward pass of an evaluation
 
+Penalty = Callable[[Tensor], Tensor]  # from the logits of the nodes in this process to a sum over them
+
 
 class WholeGraph:
     """One step an epoch. The inputs are prepared once, and serve every model that is built as this one is."""
@@ -30,17 +32,24 @@ class WholeGraph:
         self.inputs, self.y = inputs.prepare(model, data), y
         self.local_nodes = len(y)
 
-    def gradients(self, model: Any, train: Tensor) -> Iterator[None]:
+    def gradients(self, model: Any, train: Tensor, penalty: Penalty | None) -> Iterator[None]:
         """Set the gradients for each step of an epoch in turn."""
-        F.cross_entropy(model.logits(*self.inputs).index_select(0, train), self.y[train]).backward()
+        logits = model.logits(*self.inputs)
+        loss = self._loss(logits, train)
+        (loss if penalty is None else loss + penalty(logits) / len(self.y)).backward()
         yield
 
-    def loss(self, model: Any, nodes: Tensor) -> float:
-        return F.cross_entropy(model.logits(*self.inputs).index_select(0, nodes), self.y[nodes]).item()
+    def evaluate(self, model: Any, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits of ``nodes``, and those that a penalty is given."""
+        logits = model.logits(*self.inputs)
+        return logits.index_select(0, nodes), logits
 
     def logits(self, model: Any) -> Tensor:
         """Of all nodes, on the CPU."""
         return model.logits(*self.inputs).cpu()
+
+    def _loss(self, logits: Tensor, nodes: Tensor) -> Tensor:
+        return F.cross_entropy(logits.index_select(0, nodes), self.y[nodes])
 
 
 class GraphPart(WholeGraph):
@@ -65,25 +74,28 @@ class GraphPart(WholeGraph):
         x, graph = model.prepare(inputs.features(model, data.x, nodes), laplacian)
         self.inputs = inputs.moved(x, y.device), graph
 
-    def gradients(self, model: Any, train: Tensor) -> Iterator[None]:
-        self._share_of_loss(model, train).backward()
+    def gradients(self, model: Any, train: Tensor, penalty: Penalty | None) -> Iterator[None]:
+        next(super().gradients(model, train, penalty))
         grads = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
         total = self.ranks.sum(torch.cat([grad.flatten() for grad in grads]))
         for grad, summed in zip(grads, total.split([grad.numel() for grad in grads]), strict=True):
             grad.copy_(summed.view_as(grad))
         yield
 
-    def loss(self, model: Any, nodes: Tensor) -> float:
-        return self.ranks.sum(self._share_of_loss(model, nodes)).item()
+    def evaluate(self, model: Any, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        logits, rows = model.logits(*self.inputs), self.rows[nodes]
+        return self.ranks.sum(torch.where(rows[:, None] >= 0, logits[rows], 0)), logits
 
     def logits(self, model: Any) -> Tensor:
         by_owner = torch.cat(self.ranks.gather(super().logits(model)))
         return torch.empty_like(by_owner).index_copy_(0, self.owner.argsort(stable=True), by_owner)
 
-    def _share_of_loss(self, model: Any, nodes: Tensor) -> Tensor:
+    def _loss(self, logits: Tensor, nodes: Tensor) -> Tensor:
+        """This rank's share of it."""
         own = nodes[self.rows[nodes] >= 0]
-        logits = model.logits(*self.inputs).index_select(0, self.rows[own])
-        return F.cross_entropy(logits, self.y[own], reduction="sum") / len(nodes)
+        return F.cross_entropy(logits.index_select(0, self.rows[own]), self.y[own], reduction="sum") / len(
+            nodes
+        )
 
 
 class MiniBatches:
@@ -97,14 +109,14 @@ class MiniBatches:
         self.terms = chebyshev_terms(x, laplacian, model.arguments["K"], file, model.source_degrees)
         self.y, self.batch_size, self.local_nodes = y, batch_size, len(y)
 
-    def gradients(self, model: Any, train: Tensor) -> Iterator[None]:
+    def gradients(self, model: Any, train: Tensor, penalty: Penalty | None) -> Iterator[None]:
         shuffled = train.cpu()[torch.randperm(len(train))]
         for batch in shuffled.tensor_split(-(-len(train) // self.batch_size)):  # no small last batch
             F.cross_entropy(self._logits(model, batch), self.y[batch]).backward()
             yield
 
-    def loss(self, model: Any, nodes: Tensor) -> float:
-        return F.cross_entropy(self._in_chunks(model, nodes.cpu()), self.y[nodes]).item()
+    def evaluate(self, model: Any, nodes: Tensor) -> tuple[Tensor, None]:
+        return self._in_chunks(model, nodes.cpu()), None
 
     def logits(self, model: Any) -> Tensor:
         return self._in_chunks(model, torch.arange(len(self.y))).cpu()

@@ -4,10 +4,10 @@ import inspect
 import math
 import warnings
 from collections.abc import Iterator
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -21,11 +21,13 @@ from tgx.models import DecoupledNet
 from tgx.models._parts.classifier import NodeClassifier
 from tgx.models._parts.columns import indicators
 from tgx.models._parts.registry import MODELS
+from tgx.models.deep import input_defaults
 from tgx.models.preprocessing import Preprocessing
 from tgx.tasks.nodes import inputs
 from tgx.tasks.nodes.feature_scaling import default_normalization
 from tgx.tasks.nodes.feeds import Feed, GraphPart, MiniBatches, WholeGraph, default_partition
-from tgx.tasks.nodes.settings import Partition, Settings, Split, check_runs, resolve
+from tgx.tasks.nodes.own_model import Build, Builder
+from tgx.tasks.nodes.settings import AUTO, OWN, Partition, Settings, Split, check_model, check_runs, resolve
 from tgx.tasks.nodes.splitting import Splits, default_split
 from tgx.tasks.nodes.table_columns import columns_of
 from tgx.tasks.runtime import check_seed
@@ -39,7 +41,7 @@ class NodeJob:
     def __init__(
         self,
         data: Data,
-        model: str,
+        model: str | Build,
         precompute: bool,
         split: Split | None,
         runs: int,
@@ -52,6 +54,14 @@ class NodeJob:
         check_runs(runs)
         check_seed(seed)
         check_choice("partition", partition, Partition)
+        self.builder = None if isinstance(model, str) else Builder(model)
+        if isinstance(model, str):
+            check_model(model, given, precompute)
+        else:
+            model = OWN
+        if ranks.count > 1 and model in (AUTO, OWN):
+            what = "a search" if model == AUTO else "a model of your own"
+            raise ValueError(f"{what} runs in one process: name a model to split the graph among the ranks")
         if ranks.count > 1 and precompute:
             raise ValueError(
                 "precompute runs in one process: leave it out to split the graph among the ranks"
@@ -82,15 +92,34 @@ class NodeJob:
         if self.guarded:
             inputs.check_classes(self.y, self.class_names)
         self.splits = Splits(self.data, self.y, self.split, self.runs, self.seed, self.guarded)
-        first = self.splits[0]
-        settings["normalize"] = settings["normalize"] or default_normalization(self.data.x, self.y, first)
-        if settings["patience"] is None:
-            steps = math.ceil(len(first[0]) / settings["batch_size"])
-            settings["patience"] = max(LEAST_PATIENCE, math.ceil(PATIENT_STEPS / steps))
+        self.first = self.splits[0]
+        self.normalize = settings["normalize"] or default_normalization(self.data.x, self.y, self.first)
+        self._fill_settings()
         if self.ranks.count == 1:
             self.partition = None
         else:
             self.partition = self.partition or held.get("partition") or default_partition(self.ranks)
+
+    def with_model(self, model: str, changes: dict[str, Any]) -> Self:
+        """This settled job, for one of a search's models. ``changes`` go over its preset."""
+        job = copy(self)
+        vars(job).pop("preprocessing", None)
+        job.model = model
+        job.settings = (
+            resolve(model, self.name, self.split, Settings(**self.given), self.precompute) | changes
+        )
+        job._fill_settings()
+        return job
+
+    def _fill_settings(self) -> None:
+        settings = self.settings
+        settings["normalize"] = settings["normalize"] or self.normalize
+        for name, value in input_defaults(self.data.x.size(1)).items():
+            if settings.get(name, 0) is None:
+                settings[name] = value
+        if settings.get("patience", 0) is None:
+            steps = math.ceil(len(self.first[0]) / settings["batch_size"])
+            settings["patience"] = max(LEAST_PATIENCE, math.ceil(PATIENT_STEPS / steps))
 
     def description(self) -> dict[str, Any]:
         """What a checkpoint keeps of the job, apart from its data."""
@@ -112,14 +141,17 @@ class NodeJob:
 
     def build(self, device: torch.device) -> NodeClassifier:
         """A new model, whose weights are drawn from torch's random state."""
-        cls = DecoupledNet if self.precompute else MODELS[self.model]
-        settings = self.settings | {"filter": self.model}
-        options = {name: settings[name] for name in inspect.signature(cls).parameters if name in settings}
-        model = cls(in_channels=self.data.x.size(1), out_channels=len(self.class_names), **options)
+        model = (self.builder or self._build_named)(self.data.x.size(1), len(self.class_names))
         model.class_names, model.preprocessing = self.class_names, deepcopy(self.preprocessing)
         model.columns = columns_of(self.data)
         model.source_degrees = self.source_degrees
         return model.to(device)
+
+    def _build_named(self, in_channels: int, out_channels: int) -> NodeClassifier:
+        cls = DecoupledNet if self.precompute else MODELS[self.model]
+        settings = self.settings | {"filter": self.model}
+        options = {name: settings[name] for name in inspect.signature(cls).parameters if name in settings}
+        return cls(in_channels=in_channels, out_channels=out_channels, **options)
 
     def feed(self, model: NodeClassifier, terms_file: StrPath | None) -> Feed:
         given = model, self.data, self.y.to(next(model.parameters()).device)

@@ -23,6 +23,12 @@ def roc_auc(logits: Tensor, y: Tensor) -> float | None:
     return float((ranks[positive].sum() - count * (count + 1) / 2) / (count * (len(y) - count)))
 
 
+def merit(logits: Tensor, y: Tensor) -> float:
+    """The score to choose by: ROC AUC where there is one, as two classes are often far from even."""
+    area = roc_auc(logits, y)
+    return accuracy(logits, y) if area is None else area
+
+
 def ci95(scores: Sequence[float]) -> float:
     """The distance from the mean to the farther end of its 95% bootstrap interval."""
     random = np.random.default_rng(0)
