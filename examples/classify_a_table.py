@@ -81,6 +81,12 @@ run(f"""tgx classify {tables} --label club --ignore phone --runs 3 --epochs {EPO
 # A filter of degree 0 ignores the links, so this run shows what the columns alone can do.
 run(f"tgx classify {tables} --label club --ignore phone --runs 3 --epochs {EPOCHS} --K 0")
 
+# ## Is another model better?
+#
+# `--model auto` compares models and settings on the validation people, and tests only the winner. Give it
+# `--minutes` on your own data. A number of `--trials` keeps this example short and repeatable.
+run(f"tgx classify {tables} --label club --ignore phone --epochs {EPOCHS} --model auto --trials 4")
+
 # ## Look at the predictions
 #
 # The file of predictions has a row for every person, labelled or not.

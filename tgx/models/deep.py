@@ -103,7 +103,7 @@ class DeepSpectralNet(NodeClassifier):
             raise ValueError(f"the direction {direction!r} needs directed, or both directions are the same")
         self.dropout, self.input_dropout, self.filter_dropout = dropout, input_dropout, filter_dropout
         self.directed, self.is_wide = directed, in_channels >= MANY_FEATURES
-        self.ways = ["along"] if not directed else [*FLOWS] if direction == "both" else [direction]
+        self.ways: list[str] = ["along"] if not directed else [*FLOWS] if direction == "both" else [direction]
 
         self.embed = Linear(in_channels, hidden_channels)
         self.embed_counts = Linear(len(self.ways) + self.is_wide, hidden_channels, bias=False)
@@ -115,7 +115,7 @@ class DeepSpectralNet(NodeClassifier):
     def reset_parameters(self) -> None:
         super().reset_parameters()
         for layer in *self.filter, *self.blocks:
-            layer.reset_parameters()  # type: ignore[operator]
+            layer.reset_parameters()
 
     def prepare(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> tuple[Features, Any]:
         features, (laplacian, counts) = super().prepare(x, edge_index, edge_weight)
@@ -162,7 +162,7 @@ class Block(Module):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         for layer in self.norm, *self.filters, self.lin1, self.lin2:
-            layer.reset_parameters()  # type: ignore[operator]
+            layer.reset_parameters()
         self.lin2.weight.mul_(BRANCH_START)
         self.lin2.bias.zero_()
 

@@ -34,7 +34,7 @@ def test_a_class_and_its_job_have_the_same_defaults(model):
             resolve(model, "", "", Settings(), precompute),
             inspect.signature(cls).parameters,
         )
-        shared = settings.keys() & arguments.keys() - ({"K"} if precompute and model == "favard" else set())
+        shared = settings.keys() & arguments.keys()
         assert shared
         assert {name: settings[name] for name in shared} == {name: arguments[name].default for name in shared}
 

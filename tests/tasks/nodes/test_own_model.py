@@ -22,13 +22,15 @@ def lazy(_, out_channels):
 
 
 @pytest.mark.parametrize("build", [sage, lazy])
-def test_it_learns_and_takes_the_raw_graph_afterwards(data, build):
+def test_it_learns_and_takes_the_raw_graph_afterwards(data, build, tmp_path):
     data.x = data.x * torch.logspace(-3, 3, 16) - 50
     data.edge_index = data.edge_index[:, data.edge_index[0] < data.edge_index[1]]
     result = classify(data, model=build, epochs=40, runs=2)
     assert result.accuracy > 0.85  # the features alone allow 0.7
     assert isinstance(result.model.module, GraphSAGE | SAGEConv)
-    torch.testing.assert_close(result.model(data.x, data.edge_index).softmax(1), result.probabilities)
+    torch.save(result.model, tmp_path / "model")
+    kept = torch.load(tmp_path / "model", weights_only=False)
+    torch.testing.assert_close(kept(data.x, data.edge_index).softmax(1), result.probabilities)
     assert predict(result.model, data).left_out == 160
     assert classify(data, model=build, epochs=40, runs=2).accuracies == result.accuracies
 

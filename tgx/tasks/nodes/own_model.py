@@ -80,8 +80,8 @@ class Builder:
 def check_saving(model: NodeClassifier, path: object) -> None:
     if path is not None and type(model) not in SAVED_MODELS.values():
         raise ValueError(
-            "a model file cannot hold a module of your own: leave out save, and keep the result's "
-            "model.state_dict()"
+            "a model file cannot hold a module of your own: leave out save, and pass the result's "
+            "model to torch.save"
         )
 
 

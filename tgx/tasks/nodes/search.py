@@ -1,6 +1,7 @@
 """Search models and settings on the first run's validation nodes, within a time or a number of trials."""
 
 import math
+import warnings
 from statistics import fmean
 from time import perf_counter
 from typing import Any
@@ -53,7 +54,7 @@ class Search:
         self, job: NodeJob, budget: Budget, device: torch.device, state: dict[str, Any], began: float
     ) -> None:
         self.job, self.budget, self.device = job, budget, device
-        self.state = {"trials": [], "leader": None, "elapsed": 0.0} | state
+        self.state: dict[str, Any] = {"trials": [], "leader": None, "elapsed": 0.0} | state
         self.began = began - self.state["elapsed"]
         self.deadline = self.began + (1 - RESERVE) * budget.seconds
         if len(job.first[1]) < 2:
@@ -71,7 +72,7 @@ class Search:
                 self.state["is_over"] = True
                 break
             model, changes, pruning = proposal
-            record = {"model": model, "changes": changes, "value": None, "curve": [], "epochs": 0}
+            record: Record = {"model": model, "changes": changes, "value": None, "curve": [], "epochs": 0}
             start = perf_counter()
             try:
                 state = self._train(record, pruning, stop, bar)
@@ -114,7 +115,10 @@ class Search:
         job.y[train], job.y[val] = self.job.y[train], self.job.y[val]
         with seeded(job.seed, 0, self.device):
             model = job.build(self.device)
-            run = Run(model, job.feed(model, None), train.to(self.device), val.to(self.device), job.settings)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "the graph is directed")  # the winner's job says it once
+                feed = job.feed(model, None)
+            run = Run(model, feed, train.to(self.device), val.to(self.device), job.settings)
             score, record["state"] = HeldOutScore(run.val_y, job.settings["select"]), "complete"
             while not (run.is_over or record["state"] != "complete"):
                 run.epoch()

@@ -46,7 +46,7 @@ class Settings:
     lr: float | None = None
     """Adam's learning rate."""
     filter_lr: float | None = None
-    """Learning rate of the filter's coefficients."""
+    """Learning rate of the filter's coefficients. For deep, the filter is the one before its blocks."""
     weight_decay: float | None = None
     """Weight decay, on everything but the filter's coefficients."""
     filter_decay: float | None = None
@@ -134,7 +134,14 @@ AUTO, OWN = "auto", "own"  # a search among those, and a module that the user bu
 _ONE_FILTER = ("bernnet", "chebnet2", "gpr", "jacobi", "favard")
 
 # These replace a model's own when its filter goes before an MLP. The patience then follows the batches.
-_DECOUPLED = {"hidden_channels": 64, "batch_size": 1024, "lr": 0.01, "filter_lr": 0.01, "patience": None}
+_DECOUPLED = {
+    "hidden_channels": 64,
+    "K": 10,
+    "batch_size": 1024,
+    "lr": 0.01,
+    "filter_lr": 0.01,
+    "patience": None,
+}
 
 # By model, and then by "data set" and, over that, "data set/split" and "data set/directed".
 PRESETS = Path(__file__).with_name("presets.json")

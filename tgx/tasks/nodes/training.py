@@ -102,6 +102,7 @@ class Run:
     ) -> None:
         self.model, self.feed, self.train, self.val, self.settings = model, feed, train, val, settings
         self.val_y = feed.y[val].cpu()
+        self.predicted: Tensor | None = None
         self.losses: list[float] = []
         self.best: dict[str, Any] = {"loss": math.inf}
         if any(map(is_lazy, model.parameters())):  # they take their shapes from the first call
