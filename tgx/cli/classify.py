@@ -186,7 +186,8 @@ class Classify(Training):
         values |= values_of(result, "model_name", "trials")
         if not result.trials:
             return Report([line], values)
-        given = self.settings.given() | ({"precompute": True} if self.precompute else {})
+        names = "split", "runs", "seed", "precompute"
+        given = {name: getattr(self, name) for name in names if getattr(self, name)} | self.settings.given()
         score = "accuracy" if result.val_roc_auc is None else "ROC AUC"
         lines, found = leaderboard(result.trials, given, score)
         return Report([*lines, line], values | found)

@@ -17,7 +17,8 @@ def leaderboard(trials: list["Trial"], given: dict[str, Any], score: str) -> Rep
     best: dict[str, str] = {}
     for trial, own in zip(trials, flags, strict=True):
         if trial.validation is not None:
-            best.setdefault(trial.model, f"  {trial.validation:7.2%}  {own}")
+            note = "" if trial.state == "complete" else f"  ({trial.state})"
+            best.setdefault(trial.model, f"  {trial.validation:7.2%}  {own}{note}")
     lines = [
         f"Each model's best validation {score}, from {len(trials)} trial{'s' * (len(trials) > 1)}:",
         *list(best.values())[:SHOWN],

@@ -48,7 +48,7 @@ class DeepSpectralNet(NodeClassifier):
         alpha: The weight of a node's own features that f starts with. Walks of each length share the rest.
         dropout: The rate inside and after each block's MLP, and before the last linear map.
         input_dropout: The rate on the features.
-        filter_dropout: The rate before f.
+        filter_dropout: The rate at which whole nodes are dropped before f.
         directed: Give each direction of the edges its own filters and degrees.
         direction: Which of them to use then. ``"along"`` lets a node hear those that point to it, and
             ``"against"`` those that it points to.
@@ -141,7 +141,8 @@ class DeepSpectralNet(NodeClassifier):
     def logits(self, x: Features, graph: tuple[Laplacian, Tensor]) -> Tensor:
         laplacian, counts = graph
         own = linear(self.embed, dropout(x, self.input_dropout, self.training))
-        own = quick_dropout(own, self.filter_dropout, self.training)
+        if self.training and self.filter_dropout:
+            own = own * dropout(torch.ones_like(own[..., :1]), self.filter_dropout, True)
         h = self.embed_counts(counts.to(own.dtype))
         for each in self.filter:
             h = h + each(own, laplacian)

@@ -3,7 +3,7 @@ import torch
 from torch_geometric.nn import GraphSAGE, SAGEConv
 
 from tgx.datasets.nodes.generated import block_graph
-from tgx.models import BernNet, load
+from tgx.models import BernNet, DeepSpectralNet, load
 from tgx.nn import ChebConv
 from tgx.tasks import classify, predict
 
@@ -53,8 +53,9 @@ def test_edge_weights_are_passed_on_or_refused(data):
     plain = classify(data, model=build, epochs=2)
     data.edge_weight = 1.0 + data.edge_index.sum(0) % 5
     assert not torch.allclose(classify(data, model=build, epochs=2).probabilities, plain.probabilities)
-    with pytest.raises(ValueError, match="takes no edge_weight"):
-        classify(data, model=lazy)
+    for ignoring in lazy, sage:
+        with pytest.raises(ValueError, match="takes no edge_weight"):
+            classify(data, model=ignoring)
 
 
 def test_a_checkpoint_belongs_to_one_network(data, tmp_path):
@@ -73,6 +74,7 @@ def test_mistakes_are_named(data, tmp_path):
         ({"model": lambda *_: torch.nn.ReLU()}, ValueError, "no parameters"),
         ({"model": lambda i, _: sage(i, 5)}, ValueError, r"here \[200, 2\], not \[200, 5\]"),
         ({"model": sage, "save": tmp_path / "model"}, ValueError, "cannot hold a module of your own"),
+        ({"model": lambda *sizes: DeepSpectralNet(*sizes, directed=True)}, ValueError, "pass directed=True"),
         ({"model": sage, "K": 3}, ValueError, "your own has no setting K"),
         ({"model": sage, "precompute": True}, ValueError, "precompute needs"),
     ]:

@@ -15,7 +15,7 @@ from tgx.tasks.nodes.search import HeldOutScore
 from tgx.tasks.nodes.settings import DEFAULTS, Settings, resolve
 from tgx.tasks.nodes.training import Run
 
-pytestmark = pytest.mark.filterwarnings("ignore:the graph is directed")
+pytestmark = pytest.mark.filterwarnings("ignore:the graph is directed", "ignore:the winner ran out")
 
 
 @pytest.fixture
@@ -59,8 +59,8 @@ def test_the_winner_leads_and_its_flags_repeat_it(data, two_starts, tmp_path, ca
     values = [trial["validation"] for trial in found["trials"]]
     assert values == sorted(values, reverse=True)
     assert len({trial["flags"] for trial in found["trials"]}) == 8
-    assert found["flags"].startswith(f"--model {found['model']} --epochs 9 --directed")
-    assert main([*common, *found["flags"].split()]) == 0
+    assert found["flags"].startswith(f"--model {found['model']} --runs 2 --epochs 9 --directed")
+    assert main([*common[:3], "--json", *found["flags"].split()]) == 0
     again = json.loads(capsys.readouterr().out)
     assert again == {key: value for key, value in found.items() if key not in ("flags", "trials")}
 
@@ -78,13 +78,22 @@ def test_it_ends_on_time_and_uses_the_time(data, two_starts, monkeypatch, runs):
     result = classify(data, model="auto", minutes=3, runs=runs)
     assert 130 < len(epochs) <= 180
     assert len(result.accuracies) == runs
+    assert len(result.trials) > 4
     winner = result.trials[0]
     assert (winner.state, winner.settings["epochs"]) == ("timed out", winner.epochs)
     assert classify(data, model=winner.model, **winner.settings).accuracy == result.accuracies[0]
 
 
 def test_no_time_still_gives_a_model(data):
-    assert len(classify(data, model="auto", minutes=1e-6, runs=2).accuracies) == 2
+    with pytest.warns(UserWarning, match="give more minutes"):
+        assert len(classify(data, model="auto", minutes=1e-6, runs=2).accuracies) == 2
+
+
+@pytest.mark.parametrize(("layers", "first"), [(3.5, ("deep", {"num_layers": 3})), (0.5, ("bernnet", {}))])
+def test_a_large_graph_gets_models_that_fit_in_memory(data, monkeypatch, layers, first):
+    monkeypatch.setattr(proposals, "MAX_ACTIVATIONS", int(90 * 64 * layers))
+    (trial,) = classify(data, model="auto", trials=1, epochs=1).trials
+    assert (trial.model, trial.settings) == first
 
 
 def test_trials_that_fall_behind_are_pruned(data, two_starts, monkeypatch):
@@ -95,7 +104,7 @@ def test_trials_that_fall_behind_are_pruned(data, two_starts, monkeypatch):
     assert trials[0].state == "complete"
 
 
-@pytest.mark.parametrize("interrupted_at", [3, 14, 27])
+@pytest.mark.parametrize("interrupted_at", [3, 6, 14, 27])
 def test_an_interrupted_search_keeps_its_leader_and_resumes(
     data, two_starts, monkeypatch, tmp_path, interrupted_at
 ):
@@ -115,7 +124,7 @@ def test_an_interrupted_search_keeps_its_leader_and_resumes(
     assert choices(resumed) == choices(whole)
     assert resumed.accuracies == whole.accuracies
     assert torch.equal(resumed.probabilities, whole.probabilities)
-    assert len(epochs) <= 30 + 3
+    assert len(epochs) == 30  # four trials and one more run, with no epoch done twice
     with pytest.raises(ValueError, match="trials = 4, not 5"):
         classify(data, checkpoint=tmp_path / "state", **options | {"trials": 5})
 

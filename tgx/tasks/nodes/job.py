@@ -142,6 +142,10 @@ class NodeJob:
     def build(self, device: torch.device) -> NodeClassifier:
         """A new model, whose weights are drawn from torch's random state."""
         model = (self.builder or self._build_named)(self.data.x.size(1), len(self.class_names))
+        if model.arguments.get("directed") and not self.settings["directed"]:
+            raise ValueError(
+                "the model is directed, but would get undirected edges: pass directed=True here too"
+            )
         model.class_names, model.preprocessing = self.class_names, deepcopy(self.preprocessing)
         model.columns = columns_of(self.data)
         model.source_degrees = self.source_degrees

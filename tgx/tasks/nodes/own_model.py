@@ -34,10 +34,11 @@ class OwnModel(NodeClassifier):
         check_length(weight, "edge_weight", edges.size(1), "edges")
         if weight is None:
             return edges.long(), {}
-        if "edge_weight" not in inspect.signature(self.module.forward).parameters:
+        is_named = "edge_weight" in inspect.signature(self.module.forward).parameters
+        if not (is_named and getattr(self.module, "supports_edge_weight", True)):  # PyG's models may drop it
             raise ValueError(
-                f"the graph has edge weights, but {type(self.module).__name__}.forward takes no edge_weight: "
-                "add that argument, or delete data.edge_weight"
+                f"the graph has edge weights, but {type(self.module).__name__} takes no edge_weight: "
+                "use a module that does, or delete data.edge_weight"
             )
         return edges.long(), {"edge_weight": weight}
 

@@ -41,7 +41,7 @@ DEGREES = {"deep": [1, 2, 4], "chebnet": [2, 3, 4], "favard": [2, 4, 8, 12]}  # 
 
 # The first trials, in order: each model's preset, and settings for kinds of graph that chance would not find.
 _FEW_LABELS = {"consistency": 2.0, "filter_lr": 0.0, "filter_dropout": 0.5, "alpha": 0.1, "select": "score"}
-_SMOOTH = {"num_layers": 1, "K": 4, "dropout": 0.5, "lr": 0.01, "weight_decay": 0.01}
+_SMOOTH = {"num_layers": 1, "K": 4, "dropout": 0.5, "lr": 0.01, "weight_decay": 0.02}
 _ONE_WAY = {"num_layers": 3, "alpha": 0.0, "dropout": 0.2, "lr": 0.01, "filter_lr": 0.0}
 STARTS: list[tuple[str, dict[str, Any]]] = [
     ("deep", {}),
@@ -55,7 +55,7 @@ STARTS: list[tuple[str, dict[str, Any]]] = [
     ("gcn", {}),
     ("jacobi", {}),
     ("chebnet", {}),
-    ("gpr", _FEW_LABELS | {"dropout": 0.7, "lr": 0.02, "weight_decay": 1e-3}),
+    ("gpr", _FEW_LABELS | {"dropout": 0.8, "filter_dropout": 0.3, "lr": 0.02}),
     ("favard", {}),
     ("monet", {}),
 ]
@@ -63,7 +63,7 @@ STARTS: list[tuple[str, dict[str, Any]]] = [
 CHANGED = 3  # settings at a time: a short search that drew them all would rarely match its start
 RANK_ODDS = 0.35  # of trying a model, against the one that ranks just above it
 WARM_UP_EPOCHS = 60
-MAX_ACTIVATIONS = 2**26  # nodes × width × layers, which is about 3 GiB for the backward pass
+MAX_ACTIVATIONS = 2**27  # nodes × width × layers, which is about 6 GiB for the backward pass
 
 
 class Proposals:
@@ -76,6 +76,11 @@ class Proposals:
                 continue
             settings = job.with_model(model, {}).settings
             free = {name: value for name, value in changes.items() if name in settings.keys() - job.given}
+            if "num_layers" in settings.keys() - job.given:  # a large graph gets fewer
+                layers = (settings | free)["num_layers"]
+                free["num_layers"] = min(layers, MAX_ACTIVATIONS * layers // self._size(model, free))
+                if not free["num_layers"] and len(models) > 1:
+                    continue
             if (start := (model, _differences(free, settings))) not in self.starts:
                 self.starts.append(start)
 

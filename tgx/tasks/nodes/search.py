@@ -18,11 +18,13 @@ from tgx.tasks.nodes.job import NodeJob
 from tgx.tasks.nodes.proposals import Proposals, Record
 from tgx.tasks.nodes.results import Trial
 from tgx.tasks.nodes.training import Run, fault
-from tgx.tasks.runtime import random_state, seeded
+from tgx.tasks.runtime import random_state, restore_random_state, seeded
 from tgx.tasks.stopping import Stop
 
-# Shares of the time: what is kept for scoring and writing, and the most for one trial that leads or lags.
-RESERVE, LEADING, LAGGING = 0.04, 0.4, 0.08
+# Shares of the time.
+RESERVE = 0.04  # for scoring and writing
+LEADING, LAGGING = 0.3, 0.06  # the most for one trial
+ALL_RUNS = 0.6  # the most for all runs of the winner
 LATER_RUNS = 1.25  # how much longer than the first they may be
 REPORT_EPOCHS = 20
 
@@ -36,7 +38,7 @@ class HeldOutScore:
     def __init__(self, y: Tensor, select: str) -> None:
         order = y.argsort(stable=True)
         self.y, self.select, self.halves = y, select, (order[::2], order[1::2])
-        self.picked = [(math.inf, 0.0)] * 2
+        self.picked = [(math.inf, 0.0)] * 2  # for each half: its lowest fault, and the other's score
 
     def add(self, logits: Tensor) -> float:
         """The score so far, given one more epoch's logits."""
@@ -72,25 +74,25 @@ class Search:
                 self.state["is_over"] = True
                 break
             model, changes, pruning = proposal
-            record: Record = {"model": model, "changes": changes, "value": None, "curve": [], "epochs": 0}
-            start = perf_counter()
+            record: Record = {"model": model, "changes": changes, "state": "complete", "value": None}
+            record |= {"curve": [], "epochs": 0, "seconds": 0.0}
             try:
-                state = self._train(record, pruning, stop, bar)
-            except (FloatingPointError, ValueError, torch.OutOfMemoryError) as error:
-                record, state = record | {"state": "failed", "value": None}, {}
+                run = self._train(record, pruning, checkpoint, stop, bar)
+            except (FloatingPointError, ValueError, MemoryError, torch.OutOfMemoryError) as error:
+                record |= {"state": "failed", "value": None}
                 faults.append(error.with_traceback(None))
-            record["seconds"] = perf_counter() - start
-            leads = bool(state) and self._leads(record)
-            if not stop.cut_short or leads:
-                records.append(record)
-            if leads:
-                self.state |= state | {"leader": len(records) - 1}
-            self.state["elapsed"] = perf_counter() - self.began
-            if stop.cut_short and self.leader is record:  # written as the model, but tried again on resuming
-                break
-            checkpoint.save(self.state)
+            else:
+                if self._leads(record):
+                    self.state |= run | {"leader": len(records)}
+            records.append(record)
+            if not stop.cut_short:
+                self._save(checkpoint)
         if (leader := self.leader) is None:
             raise faults[0] if faults else ValueError("every trial of the search has failed")
+        if leader["state"] == "timed out" and leader["was_improving"] and not stop.cut_short:
+            warnings.warn(
+                "the winner ran out of time while it was still improving: give more minutes", stacklevel=4
+            )
         return self.job.with_model(leader["model"], _changes_of(leader))
 
     def leaderboard(self) -> list[Trial]:
@@ -107,32 +109,64 @@ class Search:
             for each in trials
         ]
 
-    def _train(self, record: Record, pruning: optuna.Trial | None, stop: Stop, bar: tqdm) -> dict[str, Any]:
+    def _train(
+        self, record: Record, pruning: optuna.Trial | None, checkpoint: Checkpoint, stop: Stop, bar: tqdm
+    ) -> dict[str, Any]:
         """Fill in the record, and give the run's state. It trains as that model's first run would."""
-        start, job = perf_counter(), self.job.with_model(record["model"], record["changes"])
+        start, held = perf_counter(), self.state.pop("trial", None)
+        with seeded(self.job.seed, 0, self.device):
+            run = self._new_run(record)
+            score = HeldOutScore(run.val_y, run.settings["select"])
+            if held is not None:
+                run.load_state_dict(held["run"])
+                restore_random_state(held["random"][0], self.device)
+                record |= held["record"]
+                score.picked, start = held["picked"], start - record["seconds"]
+                if pruning is not None:
+                    for epoch, value in record["curve"]:
+                        pruning.report(value, epoch)
+            while not (run.is_over or stop.cut_short) and record["state"] == "complete":
+                run.epoch()
+                record |= {"value": score.add(run.val_logits), "epochs": len(run.losses)}
+                record["seconds"] = perf_counter() - start
+                if not run.is_over:
+                    self._judge(record, run, pruning)
+                if stop.is_asked(self.device) or checkpoint.is_due(self.device):
+                    self._save(
+                        checkpoint, trial=self._state_of(run) | {"record": record, "picked": score.picked}
+                    )
+                self._show(bar, record)
+            return self._state_of(run)
+
+    def _new_run(self, record: Record) -> Run:
+        job = self.job.with_model(record["model"], record["changes"])
         train, val, _ = job.first
         job.y = torch.full_like(job.y, -1)  # no test label can reach a trial
         job.y[train], job.y[val] = self.job.y[train], self.job.y[val]
-        with seeded(job.seed, 0, self.device):
-            model = job.build(self.device)
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "the graph is directed")  # the winner's job says it once
-                feed = job.feed(model, None)
-            run = Run(model, feed, train.to(self.device), val.to(self.device), job.settings)
-            score, record["state"] = HeldOutScore(run.val_y, job.settings["select"]), "complete"
-            while not (run.is_over or record["state"] != "complete"):
-                run.epoch()
-                record["value"], record["epochs"] = score.add(run.val_logits), len(run.losses)
-                if record["epochs"] % REPORT_EPOCHS == 0:
-                    record["curve"].append([record["epochs"], record["value"]])
-                    if pruning is not None:
-                        pruning.report(record["value"], record["epochs"])
-                        if pruning.should_prune() and not self._leads(record):
-                            record["state"] = "pruned"
-                if not run.is_over and (stop.is_asked(self.device) or self._is_late(record, start)):
-                    record["state"] = "timed out"
-                self._show(bar, record)
-            return {"run": run.state_dict(), "random": [random_state(self.device)]}
+        model = job.build(self.device)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "the graph is directed")  # the winner's job says it once
+            feed = job.feed(model, None)
+        return Run(model, feed, train.to(self.device), val.to(self.device), job.settings)
+
+    def _judge(self, record: Record, run: Run, pruning: optuna.Trial | None) -> None:
+        """End a trial that has fallen behind, or is out of time."""
+        if record["epochs"] % REPORT_EPOCHS == 0:
+            record["curve"].append([record["epochs"], record["value"]])
+            if pruning is not None:
+                pruning.report(record["value"], record["epochs"])
+                if pruning.should_prune() and not self._leads(record):
+                    record["state"] = "pruned"
+        if self._is_late(record):
+            is_recent = run.losses.index(run.best["loss"]) + 1 > 0.8 * record["epochs"]
+            record |= {"state": "timed out", "was_improving": is_recent}
+
+    def _state_of(self, run: Run) -> dict[str, Any]:
+        return {"run": run.state_dict(), "random": [random_state(self.device)]}
+
+    def _save(self, checkpoint: Checkpoint, **unfinished: Any) -> None:
+        self.state["elapsed"] = perf_counter() - self.began
+        checkpoint.save(self.state | unfinished)
 
     def _leads(self, record: Record) -> bool:
         return self.leader is None or record["value"] > self.leader["value"]
@@ -140,17 +174,19 @@ class Search:
     def _is_spent(self) -> bool:
         if len(self.state["trials"]) >= self.budget.steps:
             return True
-        return self.leader is not None and self._lacks_time(self.leader["seconds"])
+        if "trial" in self.state or self.leader is None:
+            return False
+        return self._lacks_time(self.leader["seconds"], self.leader["seconds"] / self.leader["epochs"])
 
-    def _is_late(self, record: Record, start: float) -> bool:
+    def _is_late(self, record: Record) -> bool:
         """Whether one more epoch would overdraw the trial's share, or the time for the later runs."""
-        seconds, leads = perf_counter() - start, self._leads(record)
-        epoch = seconds / record["epochs"]
-        if seconds + epoch > (LEADING if leads else LAGGING) * self.budget.seconds:
+        seconds, leads = record["seconds"], self._leads(record)
+        share = min(LEADING if leads else LAGGING, ALL_RUNS / (1 + LATER_RUNS * (self.job.runs - 1)))
+        if seconds + (epoch := seconds / record["epochs"]) > share * self.budget.seconds:
             return True
         return self._lacks_time(seconds if leads or self.leader is None else self.leader["seconds"], epoch)
 
-    def _lacks_time(self, run_seconds: float, margin: float = 0.0) -> bool:
+    def _lacks_time(self, run_seconds: float, margin: float) -> bool:
         return perf_counter() + margin + LATER_RUNS * (self.job.runs - 1) * run_seconds >= self.deadline
 
     def _show(self, bar: tqdm, record: Record) -> None:
