@@ -164,7 +164,9 @@ def classify(data, device, **options):
 def classification(device):
     dense, sparse, wide = (block_graph(40, 0.8) for _ in range(3))
     sparse.x, wide.x = (sparse.x - 1.2).relu(), wide.x.double() + 1e9
+    words = block_graph(40, 0.8).update({"x": (torch.rand(40, 500, device="cpu") < 0.05).float()})
     return [
+        classify(words, device, model="deep", num_layers=1, directed=True, consistency=1.0),
         classify(dense.to(device), device, model="monet"),
         classify(sparse, device, model="bernnet", K=2),
         classify(wide, device, model="jacobi", K=2),

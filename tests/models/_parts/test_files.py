@@ -53,7 +53,7 @@ def test_round_trip(tmp_path, cls, dtype):
     torch.testing.assert_close(loaded(X.to(dtype), edges), model(X.to(dtype), edges), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("name", [*MODELS, "decoupled"])
+@pytest.mark.parametrize("name", [*sorted(MODELS.keys() - {"deep"}), "decoupled"])
 def test_version_1_files_keep_their_outputs(name):
     model = load(MODELS_1 / f"{name}.safetensors")
     expected = json.loads((MODELS_1 / "outputs.json").read_text())[name]
