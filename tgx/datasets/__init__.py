@@ -1,6 +1,6 @@
 """Named data sets, a user's own graph files, their splits, registered shapes, and PDE problems."""
 
-from tgx.datasets.fields.problems import ks1d, ks2d, nlse1d, nlse2d
+from tgx.datasets.fields.problems import darcy2d, ks1d, ks2d, nlse1d, nlse2d
 from tgx.datasets.nodes.files import read_graph
 from tgx.datasets.nodes.named import load_dataset
 from tgx.datasets.nodes.splits import split_masks
@@ -9,6 +9,7 @@ from tgx.datasets.shapes.reading import read_shapes
 
 __all__ = [
     "creatures",
+    "darcy2d",
     "ks1d",
     "ks2d",
     "load_dataset",

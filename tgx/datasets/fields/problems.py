@@ -1,4 +1,4 @@
-"""The PDE problems of Fan, Lin, Ying and Zepeda-Núñez (arXiv 1807.01883), generated on demand."""
+"""PDE problems, generated on demand: Darcy flow, and those of the MNN's paper (arXiv 1807.01883)."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -12,6 +12,7 @@ from torch import Tensor
 from tgx._checks import check_count
 from tgx._progress import progress_bar
 from tgx._storage import StrPath, Tensors, check_writable, locked, read_cache, write_cache
+from tgx.datasets.fields.darcy import darcy_coefficients, solve_darcy
 from tgx.datasets.fields.kohn_sham import solve_kohn_sham
 from tgx.datasets.fields.potentials import (
     KOHN_SHAM_BOXES,
@@ -102,11 +103,37 @@ def ks2d(
     return _generate(_kohn_sham(2, 2), samples, seed, root, device, progress)
 
 
+def darcy2d(
+    samples: int,
+    *,
+    resolution: int = 85,
+    seed: int = 0,
+    root: StrPath | None = None,
+    device: Device = None,
+    progress: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """Coefficients a of two materials, and the pressures u with -∇·(a ∇u) = 1 and u = 0 on the walls.
+
+    Both have shape ``[samples, resolution, resolution]``, with the nodes at i / (resolution - 1) in the unit
+    square. A sample is the same medium at every ``resolution``, from 3 to 2048. The other arguments are those
+    of :func:`nlse1d`.
+
+    As in [Li et al.](https://arxiv.org/abs/2010.08895), a is 12 where a Gaussian field with the covariance
+    (-Δ + 9)⁻² and no mean is positive, and 3 elsewhere. The solver takes five-point differences with harmonic
+    means of a, and runs conjugate gradients to a relative residual of 1e-9.
+    """
+    check_count("resolution", resolution, 3, 2048)
+    side = int(resolution)
+    problem = _Problem(f"darcy2d-{side}", (side, side), partial(darcy_coefficients, side), solve_darcy)
+    return _generate(problem, samples, seed, root, device, progress)
+
+
 PROBLEMS: dict[str, Callable[..., tuple[Tensor, Tensor]]] = {
     "nlse1d": nlse1d,
     "nlse2d": nlse2d,
     "ks1d": ks1d,
     "ks2d": ks2d,
+    "darcy2d": darcy2d,
 }
 
 
@@ -132,7 +159,7 @@ def _generate(
     problem: _Problem, samples: int, seed: int, root: StrPath | None, device: Device, progress: bool
 ) -> tuple[Tensor, Tensor]:
     points = math.prod(problem.grid)
-    check_count("samples", samples, 1, MAX_VALUES // points, " (1 GB of potentials)")
+    check_count("samples", samples, 1, MAX_VALUES // points, " (1 GB of inputs)")
     check_count("seed", seed, 0, 2**64 - 1)
     device = _usable(device)
     if root is None:
@@ -173,7 +200,7 @@ def _solve(
     problem: _Problem, seed: int, v: Tensor, u: Tensor, known: int, device: torch.device, progress: bool
 ) -> Iterator[int]:
     """Fill in the samples after the ``known`` ones, and yield how many are done after each chunk."""
-    size = (2**19 if device.type == "cpu" else 2**23) // v[0].numel()
+    size = max(1, (2**19 if device.type == "cpu" else 2**23) // v[0].numel())
     with progress_bar(
         shown=progress and known < len(v), desc=problem.key, total=len(v), initial=known
     ) as bar:
