@@ -21,9 +21,9 @@ def cells(counts):
 
 
 def level_counts(shape, leaf):
-    levels = [np.array(shape) // leaf]
+    levels = [-(-np.array(shape) // leaf)]
     while levels[0].max() > 4:
-        levels.insert(0, np.maximum(levels[0] // 2, 1))
+        levels.insert(0, (levels[0] + 1) // 2)
     return levels
 
 
@@ -40,18 +40,16 @@ def band(counts, half, periodic):
 
 def grid_boxes(shape, leaf, boundary):
     levels, periodic = level_counts(shape, leaf), boundary == "periodic"
-    holder = box_of_points(shape, levels[-1])
-    parents = [[-1] * levels[0].prod()] + [
-        box_of_points(*pair).tolist() for pair in zip(levels[1:], levels, strict=False)
-    ]
+    holder = box_of_points(shape, leaf)
+    parents = [[-1] * levels[0].prod()] + [box_of_points(counts, 2).tolist() for counts in levels[1:]]
     leaves = [np.flatnonzero(holder == box).tolist() for box in range(levels[-1].prod())]
     return Boxes(
         leaves, parents, [band(counts, 3, periodic) for counts in levels], band(levels[-1], 1, periodic)
     )
 
 
-def box_of_points(shape, counts):
-    return np.ravel_multi_index((np.array(cells(shape)) * counts // shape).T, counts)
+def box_of_points(shape, sides):
+    return np.ravel_multi_index((np.array(cells(shape)) // sides).T, -(-np.array(shape) // sides))
 
 
 def cluster_boxes(tree):
@@ -74,7 +72,7 @@ def interaction_lists(shape, leaf, boundary):
     for counts in level_counts(shape, leaf):
         cell = np.array(cells(counts))
         near = touch(cell, counts)
-        far.append(touch(cell // 2, np.maximum(counts // 2, 1)) & ~near if far else ~near)
+        far.append(touch(cell // 2, (counts + 1) // 2) & ~near if far else ~near)
     return far, near
 
 

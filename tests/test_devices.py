@@ -268,7 +268,9 @@ def check_building(device):
     builders = [partial(case.make, 6) for case in CASES] + [partial(kind, 3, 2) for kind in MODELS.values()]
     builders += [partial(models.ShapeMatcher, shape, design) for design in ("diffusion", "paper")]
     builders += [lambda: models.MNN(graph.periodic_grid((16,), 2), nested=True)]
-    builders += [lambda: models.MNN(graph.cluster_tree(pos, 4))]
+    for network in models.MNN, models.MultiscaleOperator:
+        builders += [partial(network, graph.cluster_tree(pos, 4))]
+    builders += [lambda: models.MultiscaleOperator(graph.periodic_grid((11, 7), 2))]
     for build in builders:
         with default_device(device):
             model = build()
@@ -291,6 +293,7 @@ def test_files_and_figures_need_no_default_device(tmp_path):
         models.ShapeMatcher(shape),
         models.MNN(graph.cluster_tree(torch.rand(20, 2), 4)),
         models.MoNet(3, 2),
+        models.MultiscaleOperator(graph.cluster_tree(torch.rand(20, 2), 4)),
     ]
     with default_device("meta"):
         for model in saved:

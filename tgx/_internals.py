@@ -20,6 +20,10 @@ def copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:
     torch._foreach_copy_(targets, sources)
 
 
+def scale_each(targets: list[Tensor], factor: float) -> None:
+    torch._foreach_mul_(targets, factor)
+
+
 def subtract_each(targets: list[Tensor], amounts: list[Tensor]) -> None:
     torch._foreach_sub_(targets, amounts)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.io import loadmat, savemat
 
 from tgx.graph import periodic_grid
 from tgx.models import GCN, MNN, load, save
@@ -19,7 +20,6 @@ def tgx(tmp_path, monkeypatch, run):
     monkeypatch.chdir(tmp_path)
     x = np.random.default_rng(0).random((20, 16))
     np.savez("a.npz", x=x, y=np.stack([x, x**2], 1))
-    np.savez("odd.npz", x=x[:, :15], y=x[:, :15])
     np.savez("few.npz", x=x[:2], y=x[:2])
     np.savez("points.npz", x=x, y=x, pos=x[:2].T)
     np.savez("graph.npz", x=x, edge_index=[[0, 1, 2], [1, 2, 3]])
@@ -32,7 +32,7 @@ def tgx(tmp_path, monkeypatch, run):
 def test_train_then_predict(tgx):
     status, out, err = tgx(f"{TRAIN} --data a.npz --out m --boundary zero --nested --plot a.svg --json")
     report = json.loads(out)
-    assert (status, err) == (0, "")
+    assert (status, err) == (0, f"tgx: read {report['axes']}\n")
     assert report["relative_error"] > 0
     assert report["parameters"] == sum(each.numel() for each in load("m").parameters())
     assert (report["steps"], report["settings"]["nested"], load("m").tree.boundary) == (3, True, "zero")
@@ -69,10 +69,9 @@ def test_minutes_with_progress_on_a_terminal(tgx, monkeypatch):
         (f"{TRAIN} --problem ks1d --dim 2", "own grid"),
         (f"{TRAIN} --problem ks1d --points 9 --augment", "needs a grid"),
         (f"{TRAIN} --data absent.npz", "absent.npz"),
-        (f"{TRAIN} --data x.npy", ".npz or .pt"),
-        (f"{TRAIN} --data odd.npz", "15"),
+        (f"{TRAIN} --data mnn", ".npz or .pt"),
         (f"{TRAIN} --data few.npz", "at least 3"),
-        (f"{TRAIN} --data a.npz --leaf 3", "leaf"),
+        (f"{TRAIN} --data a.npz --test x.npy", "x.npy: no array is named y"),
         (f"{TRAIN} --data a.npz --minutes 1", "not both"),
         (f"{TRAIN} --data a.npz --samples 5", "generated"),
         (f"{TRAIN} --data a.npz --points 17", "grid of 16"),
@@ -83,7 +82,8 @@ def test_minutes_with_progress_on_a_terminal(tgx, monkeypatch):
         ("operator predict mnn x.npy", "--out"),
         ("operator predict mnn x.npy --out x.npy", "one of the inputs"),
         ("operator predict mnn x.npy --out y.csv", ".npy"),
-        ("operator predict mnn odd.npz --out y.npy", "[samples, 16]"),
+        ("operator predict mnn a.npz --x y --out y.npy", "[samples, 16]"),
+        ("operator predict mnn x.npy --out y.npy --plot a.gif", "give steps"),
         ("operator predict x.npy mnn --out y.npy", "not a tgx model"),
         ("operator predict gcn x.npy --out y.npy", "gcn holds a GCN"),
         ("classify --graph graph.npz --load mnn", "mnn holds an MNN"),
@@ -117,6 +117,17 @@ def test_the_report_names_the_boundary_the_copies_and_each_channel(tgx):
     assert "40 samples are copies" in out
     error, baseline = report["channel_errors"][1], report["channel_baseline_errors"][1]
     assert f"channel 1: {error:.2e}; predicting the mean gives {baseline:.2e}" in out
+
+
+def test_trajectories_from_a_matlab_file(tgx):
+    savemat("u.mat", {"u": np.random.default_rng(0).random((9, 12, 10, 4))})
+    flags = "--data u.mat --test u.mat --y u --trajectories --time-last --subsample 2"
+    status, out, _ = tgx(f"operator train {flags} --steps 2 --depth 1 --out m")
+    assert status == 0
+    assert "Read u [9, 12, 10, 4] as 9 samples, 4 times and a 2D grid of 12 × 10, subsampled to 6 × 5" in out
+    np.save("first.npy", loadmat("u.mat")["u"][..., 0])
+    report = json.loads(tgx("operator predict m first.npy --steps 3 --out y.npy --plot y.gif --json")[1])
+    assert (report["shape"], Path("y.gif").read_bytes()[:3]) == ([9, 3, 12, 10], b"GIF")
 
 
 def test_force(tgx):

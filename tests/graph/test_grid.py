@@ -1,6 +1,3 @@
-import json
-import re
-
 import numpy as np
 import pytest
 import torch
@@ -19,6 +16,12 @@ GRIDS = [
     ((8, 32), 2),
     ((64, 4), 1),
     ((8, 96), (1, 3)),
+    ((1,), 4),
+    ((5,), 3),
+    ((85,), 4),
+    ((21, 11), 1),
+    ((23, 3), 2),
+    ((9, 5, 13), (1, 2, 2)),
 ]
 every_grid = pytest.mark.parametrize(("shape", "leaf"), GRIDS)
 both_boundaries = pytest.mark.parametrize("boundary", ["periodic", "zero"])
@@ -44,10 +47,15 @@ def test_blocks_are_the_interaction_and_neighbour_lists(shape, leaf, boundary):
 def test_boxes_tile_each_level_row_by_row(shape, leaf):
     tree = periodic_grid(shape, leaf)
     levels, inside = level_counts(shape, leaf), members(tree)
-    wanted = [box_of_points(shape, counts) == np.arange(counts.prod())[:, None] for counts in levels]
+    wanted = [
+        box_of_points(shape, np.array(leaf) << up) == np.arange(counts.prod())[:, None]
+        for up, counts in enumerate(levels[::-1])
+    ][::-1]
     assert np.array_equal(inside, np.concatenate(wanted))
     assert tree.level.bincount().tolist() == [counts.prod() for counts in levels]
-    assert tree.leaf_points.tolist() == grid_boxes(shape, leaf, "periodic").leaves
+    assert [sorted(set(points)) for points in tree.leaf_points.tolist()] == grid_boxes(
+        shape, leaf, "periodic"
+    ).leaves
     assert tree.leaf_points.flatten()[tree.point_slot].tolist() == list(range(np.prod(shape)))
     assert sorted(tree.pool_index.T.tolist()) == inside[:, tree.leaf_points[:, 0]].T.nonzero().tolist()
     assert tree.field_shape == shape
@@ -80,37 +88,12 @@ def test_it_is_a_pyg_graph_that_moves_whole():
     assert (type(moved), moved.field_shape, moved.boundary) == (type(tree), (8, 16), "zero")
 
 
-def fits(size, leaf):
-    return any(size == leaf << L for L in range(2, 20))
-
-
-@pytest.mark.parametrize("leaf", [1, 3, 4, 5, 50])
-def test_a_misfit_names_leaves_and_the_nearest_sizes_that_fit(leaf):
-    good = [leaf << L for L in range(2, 10)]
-    for size in set(range(1, 330)) - set(good):
-        with pytest.raises(ValueError, match=rf"\b{size} points") as error:
-            periodic_grid((size,), leaf)
-        leaves = re.search(r"\[.*\]", str(error.value))
-        wanted = [side for side in range(1, size) if fits(size, side)]
-        assert (json.loads(leaves[0]) if leaves else []) == wanted
-        sizes = re.search(r"this leaf use (.*) points", str(error.value))[1].split(" or ")
-        assert list(map(int, sizes)) == [n for n in good if n < size][-1:] + [n for n in good if n > size][:1]
-
-
-@pytest.mark.parametrize("leaf", [4, 5])
-def test_a_misfit_on_a_rectangle_names_a_leaf_that_fits_both_axes(leaf):
-    """No single number fits 80 × 64, so advice on one axis only leads to the other's error."""
-    with pytest.raises(ValueError, match=r"\(\d+, \d+\)") as error:
-        periodic_grid((80, 64), leaf)
-    named = re.findall(r"\((\d+), (\d+)\)", str(error.value))
-    assert any(fits(80, int(rows)) and fits(64, int(columns)) for rows, columns in named)
-
-
 @pytest.mark.parametrize(
     ("shape", "leaf", "message"),
     [
-        ((8, 8, 8), 2, "cluster_tree"),
-        ((), 2, "1 or 2 axes"),
+        ((8, 8, 8, 8), 2, "1 to 3 axes"),
+        ((64, 64, 64), 1, "enlarge leaf"),
+        ((), 2, "1 to 3 axes"),
         ((8, 8), (2,), "1 sides.*2 axes"),
         ((8,), 0, "at least 1"),
         ((-8,), 2, "at least 1"),

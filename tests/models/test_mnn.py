@@ -110,6 +110,25 @@ def test_each_path_equals_the_convolutions(shape, nested, device):
     assert_equals_the_stacks(net, torch.randn(3, *shape, device=device), atol=1e-4, rtol=1e-4)
 
 
+@both_forms
+@pytest.mark.parametrize(("shape", "whole"), [((11, 14), (16, 16)), ((7, 5, 6), (8, 8, 8))])
+def test_short_boxes_share_the_weights_of_whole_ones(shape, whole, nested):
+    """A linear network between walls acts on a smaller grid as on the corner of a larger one."""
+    options = {"nested": nested, "act": None, "bias": False}
+    part, full = (
+        MNN(periodic_grid(each, 1, boundary="zero"), 2, 1, **options).double() for each in (shape, whole)
+    )
+    v, corner = torch.zeros(2, *whole).double(), (..., *map(slice, shape))
+    v[corner] = torch.randn(2, *shape).double()
+    for name, weight in part.named_parameters():
+        if name.startswith("far"):  # whose window is narrower where a level has fewer boxes
+            for net in part, full:
+                torch.nn.init.constant_(net.get_parameter(name), 0.1)
+        else:
+            weight.detach().copy_(full.get_parameter(name))
+    assert_close(part(v[corner]), full(v)[corner])
+
+
 def assert_equals_the_positions(net, boxes, act):
     net, v = with_biases(net).double(), torch.randn(2, net.in_channels, *net.tree.field_shape).double()
     wanted = output_and_gradients(net, v, lambda v: by_position(net, boxes, v, act))

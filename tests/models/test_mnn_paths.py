@@ -11,6 +11,7 @@ TREES = {
     "line": lambda: periodic_grid((32,), 2),
     "plane": lambda: periodic_grid((8, 16), 2),
     "padded": lambda: periodic_grid((16, 8), (1, 2), boundary="zero"),
+    "odd block": lambda: periodic_grid((9, 3, 5), (1, 2, 2)),
 }
 
 

@@ -20,17 +20,26 @@ def complete_means(tensors: dict[str, Any], prefix: str = "") -> None:
 
 def complete_pickle(attributes: dict[str, Any]) -> None:
     attributes.setdefault("trained_on", None)
+    attributes["arguments"].setdefault("residual", False)
     complete_means(attributes["_buffers"])
 
 
 def complete_result(attributes: dict[str, Any]) -> None:
     for name in "channel_errors", "baseline_error", "channel_baseline_errors", "boundary", "copies":
         attributes.setdefault(name, None)
+    for name in "recipe", "symmetries", "axes":
+        attributes.setdefault(name, None)
 
 
 def checkpoint_from_version_1(job: dict[str, Any], state: dict[str, Any]) -> None:
     """It goes on in float32, on a split that ignores copies, with the scales and weights below."""
     job["rules"] = 1
+
+
+def version_1_leaf(size: int) -> int:
+    """Of the leaves that halve an axis at least twice, the one nearest 4.5."""
+    leaves = [size >> L for L in range(size.bit_length() - 1, 1, -1) if size % (1 << L) == 0]
+    return min(leaves, key=lambda leaf: abs(leaf - 4.5), default=4)
 
 
 def version_1_scales(x: Tensor, y: Tensor, kind: str | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:

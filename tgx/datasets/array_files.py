@@ -76,29 +76,21 @@ def open_npz(path: Path) -> Iterator[dict[str, StoredArray]]:
         }
 
 
+def open_npy(path: Path) -> StoredArray:
+    return StoredArray("x", lambda: path.open("rb"), path.stat().st_size, ".npy")
+
+
 def read_arrays(path: Path, needed: list[str], optional: Sequence[str] = ()) -> dict[str, Any]:
-    """The errors do not name the file: call it inside ``naming``."""
-    path, suffix = path.expanduser(), path.suffix.lower()
-    check_limit("it", size := path.stat().st_size, "bytes")
-    if suffix not in (kinds := [".npy"] * (needed == ["x"]) + [".npz", ".pt"]):
-        raise ValueError(f"expected a {' or '.join(kinds)} file with {' and '.join(needed)}")
-    if suffix == ".npy":
-        return {"x": StoredArray("x", lambda: path.open("rb"), size, suffix).read()}
-    if suffix == ".npz":
-        with open_npz(path) as stored:
-            return {key: array.read() for key, array in _choose(stored, needed, optional).items()}
-    loaded = _load_pt(path)
-    if isinstance(loaded, Tensor) and needed == ["x"]:
-        loaded = {"x": loaded}
-    if not isinstance(loaded, dict):
-        raise ValueError(f"it holds a {type(loaded).__name__}, not a dict with {' and '.join(needed)}")
-    arrays = _choose(loaded, needed, optional)
-    for value in arrays.values():  # an expanded tensor is far larger than its file
-        check_limit("it", value.numel() if isinstance(value, Tensor) else 0, "values in one array")
-    return arrays
+    """From an ``.npz`` file. The errors do not name it: call this inside ``naming``."""
+    check_limit("it", path.expanduser().stat().st_size, "bytes")
+    with open_npz(path.expanduser()) as stored:
+        if missing := [key for key in needed if key not in stored]:
+            held = ", ".join(key[:30] for key in list(stored)[:12]) or "no arrays"
+            raise ValueError(f"no array is named {' or '.join(missing)}; it holds {held}")
+        return {key: stored[key].read() for key in [*needed, *optional] if key in stored}
 
 
-def _load_pt(path: Path) -> Any:
+def load_pt(path: Path) -> Any:
     """torch tests no checksum. Its older format has none, and ``torch.save`` can be told to write zeros."""
     with path.open("rb") as file:
         with report_damage(".pt"):
@@ -116,13 +108,6 @@ def _read_to_end(member: IO[bytes]) -> None:
     """That is where ``zipfile`` compares the checksum."""
     while member.read(BLOCK_BYTES):
         pass
-
-
-def _choose(stored: dict[str, Any], needed: list[str], optional: Sequence[str]) -> dict[str, Any]:
-    if missing := [key for key in needed if key not in stored]:
-        held = ", ".join(str(key)[:30] for key in list(stored)[:12]) or "no arrays"
-        raise ValueError(f"no array is named {' or '.join(missing)}; it holds {held}")
-    return {key: stored[key] for key in [*needed, *optional] if key in stored}
 
 
 def as_array(values: Any, name: str) -> np.ndarray:

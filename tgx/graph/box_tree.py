@@ -18,7 +18,7 @@ class BoxTree(Data):
     Attributes:
         level: ``[boxes]``, 0 for the coarsest.
         parent: ``[boxes]``, -1 on the coarsest level.
-        leaf_points: ``[leaves, leaf_size]``, each leaf's points. A leaf with fewer repeats its last.
+        leaf_points: ``[leaves, leaf_size]``, each leaf's points. A leaf with fewer repeats some of them.
         point_slot: ``[points]``, each point's place in the flattened ``leaf_points``.
         pool_index: ``[2, leaves · levels]``, from each leaf to every box that holds it. These edges restrict,
             and their reverses interpolate.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -13,7 +12,11 @@ from tgx._ops.devices import cpu_by_default
 from tgx.graph.box_tree import BoxTree, assemble
 
 MAX_POINTS = 1 << 22
-MAX_LEAVES = 1 << 18
+MAX_LEAVES = {
+    1: 1 << 18,
+    2: 1 << 18,
+    3: 1 << 15,
+}  # by the number of axes, each of which gives 7 times the edges
 COARSEST = 4  # boxes an axis: with fewer, all of them touch
 FAR_BAND = 3  # the farthest child of a parent's neighbour
 
@@ -22,41 +25,48 @@ FAR_BAND = 3  # the farthest child of a parent's neighbour
 def periodic_grid(
     shape: Sequence[int], leaf: int | Sequence[int], *, boundary: Literal["periodic", "zero"] = "periodic"
 ) -> BoxTree:
-    """The box tree of a 1D or 2D grid, whose points are numbered row by row.
+    """The box tree of a grid with one to three axes, whose points are numbered row by row.
 
-    It takes up to 2²² points and 2¹⁸ leaves.
+    Each level has half as many boxes along an axis as the one below, rounded up, so the last box of an axis
+    may be short. It takes up to 2²² points, and 2¹⁸ leaves or 2¹⁵ in 3D.
 
     Args:
-        shape: The points along each axis: 2^L · leaf with L ≥ 2. L may differ between the axes.
+        shape: The points along each axis.
         leaf: The side of the smallest boxes, or one for each axis.
         boundary: With ``"zero"`` no edge wraps around, as in a convolution padded with zeros.
 
     >>> tree = periodic_grid((320,), leaf=5)
     >>> tree.level.bincount().tolist()
     [4, 8, 16, 32, 64]
+    >>> periodic_grid((85, 51), leaf=4).level.bincount().tolist()
+    [6, 24, 77, 286]
     """
     shape, leaf = _check(shape, leaf, boundary)
-    levels = [[size // side for size, side in zip(shape, leaf, strict=True)]]
+    levels = [[-(-size // side) for size, side in zip(shape, leaf, strict=True)]]
     while max(levels[0]) > COARSEST:
-        levels.insert(0, [max(1, count // 2) for count in levels[0]])
+        levels.insert(0, [(count + 1) // 2 for count in levels[0]])
     periodic = boundary == "periodic"
-    cells = [_cells(counts) for counts in levels]
+    cells = [cells_of(counts) for counts in levels]
     parents = [torch.full((len(cells[0]),), -1)]
-    parents += [_number(cell // 2, coarser) for cell, coarser in zip(cells[1:], levels[:-1], strict=True)]
+    parents += [row_major(cell // 2, coarser) for cell, coarser in zip(cells[1:], levels[:-1], strict=True)]
 
     edges, offsets, admissible, start = [], [], [], 0
     for counts, cell in zip(levels, cells, strict=True):
         edge_index, offset = _band(counts, FAR_BAND, periodic)
         edges.append(start + edge_index)
         offsets.append(offset)
-        admissible.append(_is_admissible(cell[edge_index], offset, torch.tensor(counts), periodic))
+        admissible.append(_is_admissible(cell, edge_index, offset, torch.tensor(counts), periodic))
         start += len(cell)
     near_index, near_offset = _band(levels[-1], 1, periodic)
-    leaf_points = _number(cells[-1][:, None] * torch.tensor(leaf) + _cells(leaf), shape)
+    if periodic:
+        once = ~_is_repeated(near_offset, torch.tensor(levels[-1]))
+        near_index, near_offset = near_index[:, once], near_offset[once]
+    points, sides = cells_of(shape), torch.tensor(leaf)
+    held = (cells[-1][:, None] * sides + cells_of(leaf)).minimum(points[-1])
     return assemble(
         parents,
-        leaf_points,
-        leaf_points.flatten().argsort(),
+        row_major(held, shape),
+        row_major(points // sides, levels[-1]) * math.prod(leaf) + row_major(points % sides, leaf),
         edge_index=torch.cat(edges, 1),
         edge_offset=torch.cat(offsets),
         admissible=torch.cat(admissible),
@@ -67,9 +77,17 @@ def periodic_grid(
     )
 
 
-def fitting_leaves(size: int) -> list[int]:
-    """The leaves for which an axis of this size is 2^L · leaf with L ≥ 2, in ascending order."""
-    return [size >> L for L in range(size.bit_length() - 1, 1, -1) if size % (1 << L) == 0]
+def cells_of(counts: Sequence[int]) -> Tensor:
+    """``[cells, axes]``, the coordinates of a grid's cells, row by row."""
+    return torch.cartesian_prod(*map(torch.arange, counts)).view(-1, len(counts))
+
+
+def row_major(cell: Tensor, counts: Sequence[int]) -> Tensor:
+    """The numbers of cells ``[..., axes]``."""
+    number = cell[..., 0]
+    for axis, count in enumerate(counts[1:], 1):
+        number = number * count + cell[..., axis]
+    return number
 
 
 def _check(shape: Sequence[int], leaf: int | Sequence[int], boundary: str) -> tuple[list[int], list[int]]:
@@ -77,24 +95,18 @@ def _check(shape: Sequence[int], leaf: int | Sequence[int], boundary: str) -> tu
         raise ValueError(f"boundary must be 'periodic' or 'zero', not {boundary!r}")
     sizes = _whole_numbers("shape", shape)
     sides = _whole_numbers("leaf", leaf) * (1 if np.ndim(leaf) else len(sizes))
-    if len(sizes) not in (1, 2):
-        raise ValueError(f"a grid has 1 or 2 axes, but shape is {tuple(sizes)}: use cluster_tree for 3")
+    if len(sizes) not in MAX_LEAVES:
+        raise ValueError(f"a grid has 1 to 3 axes, but shape is {tuple(sizes)}")
     if len(sides) != len(sizes):
         raise ValueError(f"leaf has {len(sides)} sides, but the grid has {len(sizes)} axes")
     if min(sizes + sides) < 1:
         raise ValueError(f"sizes must be at least 1, got shape {tuple(sizes)} and leaf {leaf}")
     if (points := math.prod(sizes)) > MAX_POINTS:
         raise ValueError(f"the grid has {points} points, more than the limit of {MAX_POINTS}")
-    for size, side in zip(sizes, sides, strict=True):
-        if side not in fitting_leaves(size):
-            above = side << max(2, (size // side).bit_length())
-            nearest = f"{above // 2} or {above}" if above > COARSEST * side else above
-            raise ValueError(
-                f"{size} points are not 2^L times the leaf {side}, with L ≥ 2: {_advice(sizes, sides)}; "
-                f"with this leaf use {nearest} points"
-            )
-    if (count := points // math.prod(sides)) > MAX_LEAVES:
-        raise ValueError(f"the grid has {count} leaves, more than the limit of {MAX_LEAVES}: enlarge leaf")
+    sides = list(map(min, sizes, sides))
+    count = math.prod(-(-size // side) for size, side in zip(sizes, sides, strict=True))
+    if count > (limit := MAX_LEAVES[len(sizes)]):
+        raise ValueError(f"the grid has {count} leaves, more than the limit of {limit}: enlarge leaf")
     return sizes, sides
 
 
@@ -105,40 +117,31 @@ def _whole_numbers(name: str, value: int | Sequence[int]) -> list[int]:
     return numbers
 
 
-def _advice(sizes: list[int], sides: list[int]) -> str:
-    choices = [fitting_leaves(size) for size in sizes]
-    if not all(choices):
-        return f"no leaf fits {sizes[choices.index([])]} points, as each axis needs a multiple of 4"
-    few_enough = math.prod(sizes) / MAX_LEAVES
-    if common := [s for s in choices[0] if s in choices[-1] and s ** len(sizes) >= few_enough]:
-        return f"for {' × '.join(map(str, sizes))} points use a leaf in {common}"
-    pairs = [pair for pair in product(*choices) if math.prod(pair) >= few_enough]
-    return f"use a leaf for each axis, such as {min(pairs, key=lambda pair: math.dist(pair, sides))}"
-
-
-def _cells(counts: Sequence[int]) -> Tensor:
-    return torch.cartesian_prod(*map(torch.arange, counts)).view(-1, len(counts))
-
-
-def _number(cell: Tensor, counts: Sequence[int]) -> Tensor:
-    return cell[..., 0] if len(counts) == 1 else cell[..., 0] * counts[1] + cell[..., 1]
-
-
 def _band(counts: list[int], reach: int, periodic: bool) -> tuple[Tensor, Tensor]:
     """Edges into each box from those within ``reach``, and their offsets."""
     bands = [min(reach, count // 2 if periodic else count - 1) for count in counts]
-    steps = _cells([2 * band + 1 for band in bands]) - torch.tensor(bands)
-    reached, size = _cells(counts)[:, None] + steps, torch.tensor(counts)
-    target, step = (((reached >= 0) & (reached < size)).all(2) | periodic).nonzero().T
-    return torch.stack([_number(reached[target, step] % size, counts), target]), steps[step]
+    steps = cells_of([2 * band + 1 for band in bands]) - torch.tensor(bands)
+    # Axis by axis, so that no array has a coordinate for each edge.
+    source, exists = torch.zeros(1, 1, dtype=torch.long), torch.ones(1, 1, dtype=torch.bool)
+    for count, step in zip(counts, steps.T, strict=True):
+        reached = torch.arange(count)[:, None] + step
+        source = (source[:, None] * count + reached % count).flatten(0, 1)
+        exists = (exists[:, None] & ((reached == reached % count) | periodic)).flatten(0, 1)
+    target, step = exists.nonzero().T
+    return torch.stack([source[exists], target]), steps[step]
 
 
-def _is_admissible(ends: Tensor, offset: Tensor, counts: Tensor, periodic: bool) -> Tensor:
+def _is_admissible(
+    cell: Tensor, edge_index: Tensor, offset: Tensor, counts: Tensor, periodic: bool
+) -> Tensor:
     """The interaction list: boxes that do not touch, though their parents do."""
-    apart = (offset.abs() > 1).any(1)
-    parents_gap = (ends[0] // 2 - ends[1] // 2).abs()
-    if not periodic:
-        return apart & (parents_gap <= 1).all(1)
-    parents_touch = (parents_gap <= 1) | (parents_gap == counts // 2 - 1)
-    repeated = 2 * offset == -counts  # half a turn either way reaches the same box
-    return apart & (parents_touch & ~repeated).all(1)
+    admissible = ((offset > 1) | (offset < -1)).any(1)
+    for parent, count in zip(cell.T // 2, counts, strict=True):
+        gap = parent[edge_index[0]].sub_(parent[edge_index[1]]).abs_()
+        admissible &= (gap <= 1) | (gap == (count - 1) // 2) & periodic
+    return admissible & ~(_is_repeated(offset, counts) & periodic)
+
+
+def _is_repeated(offset: Tensor, counts: Tensor) -> Tensor:
+    """Half a turn either way reaches the same box."""
+    return (2 * offset == -counts).any(1)

@@ -13,6 +13,7 @@ from tgx.models.gpr import GPRGNN
 from tgx.models.jacobi import JacobiConv
 from tgx.models.mnn import MNN
 from tgx.models.monet import MoNet
+from tgx.models.multiscale_operator import MultiscaleOperator
 from tgx.models.shape_matcher import ShapeMatcher
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "FavardGNN",
     "JacobiConv",
     "MoNet",
+    "MultiscaleOperator",
     "NodeClassifier",
     "ShapeMatcher",
     "load",

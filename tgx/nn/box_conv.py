@@ -1,5 +1,4 @@
 import torch
-from torch import Tensor
 
 from tgx.graph.box_tree import BoxTree
 from tgx.nn.box_layer import BoxLayer, Links, check_tree, number_kinds
@@ -54,10 +53,5 @@ def _links(tree: BoxTree, shared: bool, near: bool) -> Links:
     if tree.boundary is None:
         return Links(edge_index, torch.arange(len(target)), group[:, None], target)
     offset = tree.near_offset if near else tree.edge_offset
-    kind = number_kinds(level[target], _row_major(offset), shared)
+    kind = number_kinds(level[target], offset, shared)
     return Links(edge_index, kind, group[:, None], group[target])
-
-
-def _row_major(offset: Tensor) -> Tensor:
-    place = offset - offset.min()
-    return place[:, 0] * (place.max() + 1) + place[:, -1]

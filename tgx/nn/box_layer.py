@@ -16,6 +16,7 @@ from tgx._ops.blocks.plan import BlockPlan, Groups, plan_blocks, plan_of
 from tgx._ops.devices import cpu_by_default, default_device
 from tgx._ops.dispatch import is_portable
 from tgx.graph.box_tree import BoxTree
+from tgx.graph.grid import row_major
 from tgx.nn._parts.inputs import check_not_pair
 from tgx.nn._parts.layer import LAZY, Layer
 
@@ -33,10 +34,11 @@ class Links(NamedTuple):
 
 
 def number_kinds(level: Tensor, place: Tensor, shared: bool) -> Tensor:
-    """Give each edge a matrix of its own, or one for each level and place."""
+    """Give each edge a matrix of its own, or one for each level and ``place``, which is ``[edges, axes]``."""
     if not shared:
         return torch.arange(len(level))
-    return (level * (place.max() + 1) + place).unique(return_inverse=True)[1]
+    place = torch.cat([level[:, None], place - place.min()], 1)
+    return row_major(place, (place.amax(0) + 1).tolist()).unique(return_inverse=True)[1]
 
 
 def check_tree(tree: BoxTree, shared: bool | None) -> tuple[BoxTree, bool]:

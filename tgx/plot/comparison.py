@@ -12,7 +12,8 @@ def fields(prediction: Any, truth: Any, *, pos: Any = None) -> Figure:
     """Draw a predicted field beside the true one, with their difference, and return the figure.
 
     Args:
-        prediction: One channel of one sample, as a tensor or an array: ``[n]`` or ``[height, width]``.
+        prediction: One channel of one sample, as a tensor or an array: ``[n]`` or ``[height, width]``. Of
+            a 3D grid, the slice in the middle of the last axis is drawn.
         truth: The same shape.
         pos: For scattered points, where they are: ``[n, d]`` with d from 1 to 3.
 
@@ -20,9 +21,11 @@ def fields(prediction: Any, truth: Any, *, pos: Any = None) -> Figure:
     >>> figure = fields(1.01 * wave, wave)
     """
     prediction, truth = as_array(prediction), as_array(truth)
-    if prediction.shape != truth.shape or truth.ndim not in (1, 2) or not truth.size:
+    if prediction.shape != truth.shape or truth.ndim not in (1, 2, 3) or not truth.size:
         shapes = f"{list(prediction.shape)} and {list(truth.shape)}"
-        raise ValueError(f"prediction and truth must both be [n] or [height, width], not {shapes}")
+        raise ValueError(
+            f"prediction and truth must both be [n] or [height, width], or one 3D grid, not {shapes}"
+        )
     if pos is not None:
         pos = as_array(pos)
         if pos.ndim != 2 or pos.shape[:1] != truth.shape or not 1 <= pos.shape[1] <= 3:
@@ -30,7 +33,11 @@ def fields(prediction: Any, truth: Any, *, pos: Any = None) -> Figure:
             raise ValueError(f"pos must be [n, d] with d from 1 to 3 for fields [n], not {shapes}")
     if truth.ndim == 1 and (pos is None or pos.shape[1] == 1):
         return _curves(prediction, truth, pos)
-    return _maps(prediction, truth, pos)
+    return _maps(middle_slice(prediction), middle_slice(truth), pos)
+
+
+def middle_slice(field: np.ndarray) -> np.ndarray:
+    return field[:, :, field.shape[2] // 2] if field.ndim == 3 else field
 
 
 def _curves(prediction: np.ndarray, truth: np.ndarray, pos: np.ndarray | None) -> Figure:
@@ -53,14 +60,20 @@ def _maps(prediction: np.ndarray, truth: np.ndarray, pos: np.ndarray | None) -> 
     shared = {"vmin": min(truth.min(), prediction.min()), "vmax": max(truth.max(), prediction.max())}
     centred = {"vmin": -abs(error).max(), "vmax": abs(error).max(), "cmap": "coolwarm"}
     panels = [("truth", truth, shared), ("prediction", prediction, shared), (ERROR, error, centred)]
-    solid = pos is not None and pos.shape[1] == 3
     figure = new_figure(13)
     for number, (title, values, colors) in enumerate(panels, 1):
-        ax: Any = figure.add_subplot(1, 3, number, title=title, projection="3d" if solid else None)
-        if pos is None:
-            drawn = ax.imshow(values.T, origin="lower", **colors)  # the first axis runs across, as in pos
-        else:
-            drawn = ax.scatter(*pos.T, c=values, s=min(60, 30_000 / len(pos)), linewidths=0, **colors)
-            ax.set_aspect("equal")
-        figure.colorbar(drawn, ax=ax, shrink=0.8)
+        draw_map(figure, (1, 3, number), title, values, pos, **colors)
     return figure
+
+
+def draw_map(
+    figure: Figure, place: tuple[int, int, int], title: str, values: np.ndarray, pos: Any, **colors: Any
+) -> None:
+    solid = pos is not None and pos.shape[1] == 3
+    ax: Any = figure.add_subplot(*place, title=title, projection="3d" if solid else None)
+    if pos is None:
+        drawn = ax.imshow(values.T, origin="lower", **colors)  # the first axis runs across, as in pos
+    else:
+        drawn = ax.scatter(*pos.T, c=values, s=min(60, 30_000 / len(pos)), linewidths=0, **colors)
+        ax.set_aspect("equal")
+    figure.colorbar(drawn, ax=ax, shrink=0.8)

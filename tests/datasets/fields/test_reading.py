@@ -6,6 +6,7 @@ import pytest
 import torch
 from numpy.lib import format as npy
 
+from tgx.datasets.fields.axes import Layout
 from tgx.datasets.fields.reading import read_inputs, read_pairs
 
 X = np.random.default_rng(0).integers(2, size=(6, 16, 8))
@@ -27,7 +28,7 @@ X = np.random.default_rng(0).integers(2, size=(6, 16, 8))
     ],
 )
 def test_layout(x, y, dim, read_x, read_y, channel_axis):
-    pairs = read_pairs((np.ones((5, *x)), np.ones((5, *y))), dim)
+    pairs = read_pairs((np.ones((5, *x)), np.ones((5, *y))), Layout(dim=dim))
     assert (pairs.x.shape[1:], pairs.y.shape[1:], pairs.channel_axis) == (read_x, read_y, channel_axis)
 
 
@@ -45,7 +46,7 @@ def test_every_real_array_reads_alike(tmp_path, dtype, order):
     np.savez_compressed(tmp_path / "a.npz", x=stored, y=stored, note=np.array([{}]))
     np.save(tmp_path / "a.npy", stored)
     x, y, *_ = read_pairs(tmp_path / "a.npz")
-    for read in x[:, 0], y[:, 0], read_inputs(tmp_path / "a.npy", 1, (16, 8), False)[0]:
+    for read in x[:, 0], y[:, 0], read_inputs(tmp_path / "a.npy", 1, (16, 8), False).x[:, 0]:
         torch.testing.assert_close(read, torch.tensor(X).float())
         assert read.is_contiguous()
 
@@ -55,7 +56,7 @@ def test_torch_files(tmp_path, dtype):
     x = torch.tensor(X).to(dtype).requires_grad_(dtype.is_floating_point)
     torch.save({"x": x, "y": x, "viscosity": 0.1}, tmp_path / "a.pt")
     assert read_pairs(tmp_path / "a.pt").x[:, 0].tolist() == X.tolist()
-    assert read_inputs(tmp_path / "a.pt", 1, (16, 8), False)[0].tolist() == X.tolist()
+    assert read_inputs(tmp_path / "a.pt", 1, (16, 8), False).x[:, 0].tolist() == X.tolist()
 
 
 def spoil(value, *samples):
@@ -132,8 +133,8 @@ def test_a_header_alone_allocates_nothing(tmp_path, samples, cause):
 
 def test_inputs_must_fit_the_model():
     assert read_inputs(X, 6, (16, 8), False)[0].shape == (1, 6, 16, 8)
-    with pytest.raises(ValueError, match=r"\[6, 16, 8\], but the model takes \[samples, 8, 16\]"):
-        read_inputs(X, 1, (8, 16), False)
+    with pytest.raises(ValueError, match=r"\[6, 16, 8\], but the model takes \[samples, 2, 8, 16\]"):
+        read_inputs(X, 2, (8, 16), False)
     with pytest.raises(ValueError, match="channels before"):
         read_inputs(X, 8, (16,), False)
 
@@ -173,4 +174,4 @@ def test_torch_files_without_checksums_are_read(tmp_path, request, zipped):
     torch.serialization.set_crc32_options(False)
     request.addfinalizer(lambda: torch.serialization.set_crc32_options(True))
     torch.save(torch.tensor(X), tmp_path / "a.pt", _use_new_zipfile_serialization=zipped)
-    assert read_inputs(tmp_path / "a.pt", 1, (16, 8), False).x.tolist() == X.tolist()
+    assert read_inputs(tmp_path / "a.pt", 1, (16, 8), False).x[:, 0].tolist() == X.tolist()

@@ -12,12 +12,16 @@ TREES = {
     "open line": lambda: periodic_grid((128,), 4, boundary="zero"),
     "square": lambda: periodic_grid((16, 16), 2),
     "open rectangle": lambda: periodic_grid((8, 24), (2, 3), boundary="zero"),
+    "odd rectangle": lambda: periodic_grid((19, 13), 2),
     "points 1D": lambda: cluster_tree(torch.rand(150, 1), 6),
     "points 2D": lambda: cluster_tree(torch.rand(203, 2), 8),
     "points 3D": lambda: cluster_tree(torch.rand(150, 3), 10),
     "duplicates": lambda: cluster_tree(torch.rand(40, 2)[torch.randint(40, (150,))], 6),
 }
 FEW = {
+    "odd block": lambda: periodic_grid((11, 5, 3), (1, 2, 2), boundary="zero"),
+    "short ring": lambda: periodic_grid((5,), 3),
+    "periodic block": lambda: periodic_grid((9, 3, 5), (1, 2, 1)),
     "one point": lambda: cluster_tree(torch.rand(1, 2)),
     "one leaf": lambda: cluster_tree(torch.rand(5, 2)),
     "identical": lambda: cluster_tree(torch.zeros(21, 2), 3),

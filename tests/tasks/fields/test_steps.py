@@ -9,10 +9,11 @@ import torch
 
 from tests.other_device import DEVICES, Calls, Graph, imitate_cuda_graphs, run_on
 from tgx.graph import cluster_tree, periodic_grid
-from tgx.models import MNN
+from tgx.models import MNN, MultiscaleOperator
 from tgx.tasks.fields.samples import fit_normalization
 from tgx.tasks.fields.settings import OperatorSettings, resolve
 from tgx.tasks.fields.steps import GraphedStep, Step
+from tgx.tasks.fields.trajectories import Rollout, normalize_trajectories
 
 
 def both_steps(device, tree, periodic=True, **given):
@@ -58,6 +59,22 @@ def check_augmentation(device):
         assert len({step(batch, 0.0).item() for _ in range(7)}) == 7  # each replay draws new moves
 
 
+def check_deep_rollouts(device):
+    """Also after the symmetries change, which needs a new capture."""
+    if device.type != "cuda":
+        imitate_cuda_graphs()
+    settings = resolve("deep", "2d", OperatorSettings(weight_decay=0.1, optimizer="adam"), symmetric=False)
+    for tree in periodic_grid((7, 5), 1), cluster_tree(torch.rand(20, 2), 4):
+        (windows,) = normalize_trajectories([torch.randn(4, 5, 1, *tree.field_shape)], 2)[2]
+        model = Rollout(MultiscaleOperator(tree, width=4, depth=1, residual=True), 2, 4).to(device)
+        steps = [kind(deepcopy(model), windows.to(device), settings, True) for kind in (Step, GraphedStep)]
+        for _ in range(6):
+            batch = torch.randperm(12, device=device)[:8]
+            torch.testing.assert_close(*(step(batch, 1e-3) for step in steps), rtol=1e-2, atol=0)
+        steps[1].augment_with([{"kind": "mirror", "axis": 0, "keeps_first": True, "odd": {"x": [[0, 0.1]]}}])
+        assert len({steps[1](batch, 0.0).item() for _ in range(8)}) > 4
+
+
 def check_eager_calls(device):
     step, batch = both_steps(device, periodic_grid((64,), 2))[1], torch.arange(8, device=device)
     for _ in range(8):
@@ -76,7 +93,7 @@ def check_refusals(device):
             wait()
 
 
-@pytest.mark.parametrize("check", [check_replays, check_augmentation])
+@pytest.mark.parametrize("check", [check_replays, check_augmentation, check_deep_rollouts])
 @pytest.mark.parametrize("kind", DEVICES[::2])
 def test_a_replayed_step_equals_an_eager_one(kind, check):
     run_on(kind, check)

@@ -1,7 +1,9 @@
-"""A user's fields, from arrays or from an ``.npy``, ``.npz`` or ``.pt`` file."""
+"""A user's fields, from arrays or from a file."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,16 +12,20 @@ import torch
 from torch import Tensor
 
 from tgx._checks import naming
-from tgx.datasets.array_files import as_array, read_arrays
+from tgx.datasets.array_files import as_array
+from tgx.datasets.fields.axes import LAST, Axes, Layout, find_axes
+from tgx.datasets.fields.files import Array, Arrays, in_memory, open_arrays
 
-SHORTEST_GRID_AXIS = 8  # a shorter axis is taken for channels, unless ``dim`` says otherwise
 LARGEST_OFFSET = 1024  # in spreads: beyond it, float32 keeps under five digits of what varies
 SMALLEST_VALUE = 1e-36  # float32, which holds a model's scales, loses digits just below it
+PLAIN = Layout()
+SAME_STATE = 1e-5  # of its size
 
 
 class Pairs(NamedTuple):
-    """``x`` and ``y``, each ``[samples, channels, *field]``, and whether ``y`` came that way.
+    """``x`` and ``y``, each ``[samples, channels, *field]``, and whether ``y`` came with that axis.
 
+    Of trajectories, ``x`` is the first state and ``y`` all later ones, one after another along the channels.
     Each is float32, or float64 where float32 would lose a channel's spread.
     """
 
@@ -27,80 +33,161 @@ class Pairs(NamedTuple):
     y: Tensor
     pos: Tensor | None
     channel_axis: bool
+    description: str = ""  # of how the axes were read
+    full_grid: tuple[int, ...] = ()  # before it was subsampled
 
 
 class Inputs(NamedTuple):
-    """A batch, whether it came as a single field, and the ``pos`` that came with it."""
+    """``[samples, channels, *field]``, whether it came as one field or with that axis, and its ``pos``."""
 
     x: Tensor
     single: bool
+    channel_axis: bool
     pos: Tensor | None = None
 
 
-def read_pairs(source: str | os.PathLike[str] | Sequence[Any], dim: int | None = None) -> Pairs:
-    """Check training data: a file with ``x``, ``y`` and perhaps ``pos``, or a tuple of those arrays."""
-    if isinstance(source, str | os.PathLike):
-        with naming(source):
-            arrays = read_arrays(Path(source), ["x", "y"], ["pos"])
-            return _pairs(arrays["x"], arrays["y"], arrays.get("pos"), dim)
-    if not isinstance(source, tuple | list) or len(source) not in (2, 3):
+def read_pairs(source: Any, layout: Layout = PLAIN) -> Pairs:
+    """Check training data: a file, a dict of arrays, ``(x, y)``, ``(x, y, pos)``, or bare trajectories."""
+    if isinstance(source, tuple | list) and len(source) in (2, 3):
+        source = {
+            name: each for name, each in zip(("x", "y", "pos"), source, strict=False) if each is not None
+        }
+        layout = replace(layout, x="x" if "x" in source else None, y="y")
+    elif layout.trajectories and isinstance(source, np.ndarray | Tensor):
+        source = {"y": source}
+    elif not isinstance(source, str | os.PathLike | Mapping):
         raise TypeError("data must be a path, (x, y) or (x, y, pos)")
-    return _pairs(source[0], source[1], source[2] if len(source) == 3 else None, dim)
+    with _opened(source) as arrays:
+        pos = read_positions(arrays["pos"].whole()) if "pos" in arrays else None
+        if pos is not None and (layout.dim or layout.subsample > 1):
+            raise ValueError(
+                f"{'dim' if layout.dim else 'subsample'} is for grids, but pos makes these scattered points"
+            )
+        points = None if pos is None else len(pos)
+        found, x, y = (_trajectories if layout.trajectories else _pairs)(arrays, layout, points)
+    description = ", and ".join(axes.describe(pos is not None) for axes in found)
+    if layout.subsample > 1:
+        description += f", subsampled to {' × '.join(map(str, x.shape[2:]))}"
+    return Pairs(x, y, pos, "c" in found[-1].roles, description, found[-1].grid)
 
 
 def read_inputs(
-    source: Any, channels: int, field: tuple[int, ...], double: bool, scattered: bool = False
+    source: Any,
+    channels: int,
+    field: tuple[int, ...],
+    double: bool,
+    scattered: bool = False,
+    layout: Layout = PLAIN,
+    usual_name: str | None = None,
 ) -> Inputs:
     """Check a model's input, an array or a file. For ``scattered`` points, a file's ``pos`` is read too.
 
-    The batch is float32, unless ``double`` asks to keep the digits of a wider dtype.
+    A grid may have other sizes than ``field``. The batch is float32, unless ``double`` asks to keep the
+    digits of a wider dtype.
     """
-    if isinstance(source, str | os.PathLike):
-        with naming(source):
-            arrays = read_arrays(Path(source), ["x"], ["pos"] * scattered)
-            pos = read_positions(arrays["pos"]) if "pos" in arrays else None
-            return read_inputs(arrays["x"], channels, field, double)._replace(pos=pos)
-    x = as_array(source, "x")
-    one = (channels, *field) if channels > 1 else field
-    single = x.shape == one
-    if not single and x.shape[1:] not in (one, (channels, *field)):
-        hint = "; put the channels before the points" if x.shape[-len(field) - 1 : -1] == field else ""
-        sizes = ", ".join(map(str, one))
-        raise ValueError(
-            f"x has the shape {list(x.shape)}, but the model takes [samples, {sizes}] or [{sizes}]{hint}"
-        )
-    dtype = np.float64 if double and _is_wide(x) else np.float32
-    return Inputs(_finite(x[None] if single else x, "x", dtype), single)
+    with _opened(source if isinstance(source, str | os.PathLike) else {"x": source}) as arrays:
+        pos = read_positions(arrays["pos"].whole()) if scattered and "pos" in arrays else None
+        array = arrays[
+            layout.x or next((n for n in (usual_name, "x", _only_name(arrays)) if n and n in arrays), "x")
+        ]
+        axes = _input_axes(array, channels, field, scattered, layout.channels_last)
+        x = axes.read(layout.subsample)
+        dtype = np.float64 if double and _is_wide(x) else np.float32
+        return Inputs(_finite(x, array.name, dtype), "s" not in axes.roles, "c" in axes.roles, pos)
 
 
-def read_positions(pos: Any, **shapes: tuple[int, ...]) -> Tensor:
-    """``[points, d]`` in float64, since map coordinates need its digits. ``shapes`` are the fields'."""
+def read_positions(pos: Any) -> Tensor:
+    """``[points, d]`` in float64, since map coordinates need its digits."""
     pos = as_array(pos, "pos")
     if pos.ndim == 1:
         pos = pos[:, None]
     if pos.ndim != 2 or pos.shape[1] > 3:
         raise ValueError(f"pos has the shape {list(pos.shape)}, but must be [points, d] with d from 1 to 3")
-    for name, shape in shapes.items():
-        if len(shape) > 3 or shape[-1] != len(pos):
-            last = len(shape) == 3 and shape[1] == len(pos)
-            raise ValueError(
-                f"pos has {len(pos)} points, so {name} must be [samples, {len(pos)}] or [samples, channels, "
-                f"{len(pos)}], not {list(shape)}" + (": the channels seem to be last" if last else "")
-            )
     return _finite(pos, "pos", np.float64, "point")
+
+
+@contextmanager
+def _opened(source: Any) -> Iterator[Arrays]:
+    if isinstance(source, Mapping):
+        yield in_memory(source)
+    else:
+        with naming(source), open_arrays(Path(source)) as arrays:
+            yield arrays
+
+
+def _only_name(arrays: Arrays) -> str | None:
+    names = set(arrays.openers) - {"pos"}
+    return names.pop() if len(names) == 1 else None
+
+
+def _pairs(arrays: Arrays, layout: Layout, points: int | None) -> tuple[list[Axes], Tensor, Tensor]:
+    x, y = arrays[layout.x or "x"], arrays[layout.y or "y"]
+    found = find_axes([x, y], layout, points)
+    if x.shape[0] != y.shape[0]:
+        raise ValueError(f"{x.name} has {x.shape[0]} samples, but {y.name} has {y.shape[0]}")
+    inputs, targets = (_fields(axes.read(layout.subsample), axes.array.name) for axes in found)
+    return found, inputs, targets
+
+
+def _trajectories(arrays: Arrays, layout: Layout, points: int | None) -> tuple[list[Axes], Tensor, Tensor]:
+    """With two arrays, x is the state that y's times start from."""
+    start = layout.x if layout.y else "x" if layout.x is None and "x" in arrays and "y" in arrays else None
+    name = layout.y or layout.x or ("y" if "y" in arrays else _only_name(arrays) or "y")
+    (axes,) = find_axes([arrays[name]], layout, points)
+    states = axes.read(layout.subsample)
+    if start:
+        first = Axes(arrays[start], axes.roles.replace("t", ""))
+        wanted = tuple(size for size, role in zip(axes.array.shape, axes.roles, strict=True) if role != "t")
+        if first.array.shape == wanted:
+            first_state = first.read(layout.subsample)
+            if (
+                not np.abs(first_state - 1.0 * states[:, 0]).max()
+                <= SAME_STATE * np.abs(1.0 * first_state).max()
+            ):
+                if layout.x is None and np.isfinite(states[:, 0]).all():
+                    raise ValueError(
+                        "x is not the first state of y. Give --x x --y y if it comes a step before that, or "
+                        "--y y to leave it out"
+                    )
+                states = np.concatenate([first_state[:, None], states], 1)
+        elif layout.x or first.array.shape[0] == wanted[0]:
+            raise ValueError(
+                f"{start} has the shape {list(first.array.shape)}, but a state of {name} has {list(wanted)}. "
+                f"Give only --y {name} to leave it out"
+            )
+    if states.shape[1] < 2:
+        raise ValueError(f"{name} has a single time, but a trajectory needs two or more")
+    fields = _fields(states, name, 2)
+    return [axes], fields[:, 0], fields[:, 1:].flatten(1, 2)
+
+
+def _input_axes(array: Array, channels: int, field: tuple[int, ...], scattered: bool, last: bool) -> Axes:
+    grid = "g" * len(field)
+    frame = f"{grid}c" if last else f"c{grid}"
+    options = [f"s{frame}", frame] if channels > 1 else [f"s{grid}", f"s{frame}", grid]
+    for roles in (roles for roles in options if len(roles) == len(array.shape)):
+        axes = Axes(array, roles)
+        if axes.sizes("c") in ((), (channels,)) and (axes.grid == field or not scattered):
+            return axes
+    one = (*field, channels) if last else (channels, *field)
+    sizes = ", ".join(map(str, one if channels > 1 else field))
+    hint = f"; {LAST}, or put the channels before the points" * (not last and array.shape[-1:] == (channels,))
+    raise ValueError(
+        f"{array.name} has the shape {list(array.shape)}, but the model takes [samples, {sizes}] or "
+        f"[{sizes}]{hint}"
+    )
 
 
 def _is_wide(values: np.ndarray) -> bool:
     return not np.can_cast(values.dtype, np.float32)
 
 
-def _fields(values: np.ndarray, name: str, field: tuple[int, ...]) -> Tensor:
-    values = values.reshape(len(values), -1, *field)
+def _fields(values: np.ndarray, name: str, channel_axis: int = 1) -> Tensor:
     rounded = _finite(values, name, np.float32)
     if not _is_wide(values):
         return rounded
     loses_spread = False
-    for number, channel in enumerate(values.swapaxes(0, 1)):
+    for number, channel in enumerate(values.swapaxes(0, channel_axis)):
         size = max(abs(float(channel.min())), abs(float(channel.max())))
         if 0 < size < SMALLEST_VALUE:
             raise ValueError(
@@ -120,45 +207,3 @@ def _finite(values: np.ndarray, name: str, dtype: type, item: str = "sample") ->
         listed = ", ".join(map(str, bad[:5])) + (f" and {len(bad) - 5} more" if len(bad) > 5 else "")
         raise ValueError(f"{name} has {what} in {item}{'s' * (len(bad) > 1)} {listed} (counting from 0)")
     return torch.from_numpy(result)
-
-
-def _pairs(x: Any, y: Any, pos: Any, dim: int | None) -> Pairs:
-    x, y = as_array(x, "x"), as_array(y, "y")
-    for name, values in ("x", x), ("y", y):
-        if not 2 <= values.ndim <= 4:
-            raise ValueError(
-                f"{name} has the shape {list(values.shape)}, but must be [samples, *field] or "
-                "[samples, channels, *field], with a field of one or two axes"
-            )
-    if len(x) != len(y):
-        raise ValueError(f"x has {len(x)} samples, but y has {len(y)}")
-    if pos is None:
-        field = _grid(x.shape, y.shape, dim)
-    elif dim is not None:
-        raise ValueError("dim is for grids, but pos makes these scattered points")
-    else:
-        pos = read_positions(pos, x=x.shape, y=y.shape)
-        field = (len(pos),)
-    return Pairs(_fields(x, "x", field), _fields(y, "y", field), pos, channel_axis=y.ndim == len(field) + 2)
-
-
-def _grid(x: tuple[int, ...], y: tuple[int, ...], dim: int | None) -> tuple[int, ...]:
-    """The trailing axes that are the grid."""
-    shapes = f"x has the shape {list(x)} and y {list(y)}"
-    guessed = dim is None
-    if dim is None:
-        alike = len(x) == len(y) == 3 and x[1] == y[1] >= SHORTEST_GRID_AXIS
-        dim = 2 if alike or 4 in (len(x), len(y)) else 1
-    if dim not in (1, 2):
-        raise ValueError(f"dim must be 1 or 2, not {dim}")
-    fits = all(len(shape) - dim in (1, 2) for shape in (x, y)) and x[-dim:] == y[-dim:]
-    if fits and not (guessed and len(x) > 2 and x[-1] < SHORTEST_GRID_AXIS <= x[-2]):
-        return x[-dim:]
-    if fits or (len(y) > 2 and x[1:] == y[1:-1]) or (len(x) > 2 and x[1:-1] in (y[1:], y[1:-1])):
-        raise ValueError(
-            f"{shapes}: the channels seem to be last. Move them with np.moveaxis(a, -1, 1)"
-            + (", or give --dim if that axis is the grid's" if fits else "")
-        )
-    raise ValueError(
-        f"{shapes}, but both must be [samples, *grid] or [samples, channels, *grid] on one {dim}D grid"
-    )

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tgx._ops.blocks.plan import rank_within
 from tgx.graph.box_tree import BoxTree
 from tgx.nn.box_layer import Links, number_kinds
 
@@ -15,6 +14,7 @@ class Transfer(NamedTuple):
 
     edge_index: Tensor
     level: Tensor  # of each holder, counted from 0
+    place: Tensor | None  # on a grid, where each small box lies in its holder
 
     def up(self, shared: bool) -> Links:
         kind, group = self._sharing(shared)
@@ -27,18 +27,26 @@ class Transfer(NamedTuple):
         return Links(self.edge_index.flip(0), kind, bias_kind, group[holder], fans_out=True)
 
     def _sharing(self, shared: bool) -> tuple[Tensor, Tensor]:
-        holder = self.edge_index[1]
-        kind = number_kinds(self.level[holder], rank_within(holder), shared)
-        return kind, self.level if shared else torch.arange(len(self.level))
+        if not shared or self.place is None:
+            return torch.arange(self.edge_index.size(1)), torch.arange(len(self.level))
+        return number_kinds(self.level[self.edge_index[1]], self.place, shared), self.level
 
 
 def transfers(tree: BoxTree, nested: bool) -> list[Transfer]:
     """From the leaves' points to all boxes or, nested, to the leaves and then up a level at a time."""
+    sizes = tree.level.bincount().tolist()
+    boxes = torch.arange(tree.num_nodes).split(sizes)
+
+    def place(small: Tensor, holder: Tensor) -> Tensor | None:
+        if tree.boundary is None:
+            return None
+        return tree.cell[small] - (tree.cell[holder] << (tree.level[small] - tree.level[holder])[:, None])
+
+    def step(small: Tensor, holder: Tensor) -> Transfer:
+        edge_index = torch.stack([small - small[0], holder - holder[0]])
+        return Transfer(edge_index, holder.new_zeros(int(edge_index[1].max()) + 1), place(small, holder))
+
     if not nested:
-        return [Transfer(tree.pool_index, tree.level)]
-    parents = tree.parent.split(tree.level.bincount().tolist())[1:]
-    holders = [torch.arange(len(tree.leaf_points)), *(parent - parent.min() for parent in parents[::-1])]
-    return [
-        Transfer(torch.stack([torch.arange(len(holder)), holder]), holder.new_zeros(int(holder.max()) + 1))
-        for holder in holders
-    ]
+        leaf, holder = tree.pool_index
+        return [Transfer(tree.pool_index, tree.level, place(boxes[-1][leaf], holder))]
+    return [step(boxes[-1], boxes[-1]), *(step(level, tree.parent[level]) for level in boxes[:0:-1])]

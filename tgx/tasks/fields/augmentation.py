@@ -1,28 +1,69 @@
 """The symmetries of a grid, applied at random."""
 
+import math
+from itertools import combinations
+from typing import Any
+
 import torch
 from torch import Tensor
 
+# A plain dictionary, which a checkpoint can hold. Its "kind" is one of these:
+# - "shift" along its "axis", which is periodic.
+# - "swap" of its two "axes".
+# - "mirror" of its "axis". With "keeps_first", node i goes to n - i and the first stays, as suits a grid that
+#   stores only one of its ends. With "fills_first" as well, the first node of x takes its neighbour's value.
+#   "odd" has, for "x" and "y", pairs of a channel that changes sign and its normalised value of zero.
+Move = dict[str, Any]
 
-def augment(x: Tensor, y: Tensor, periodic: bool) -> tuple[Tensor, Tensor]:
-    """Reflect each pair ``[channels, *grid]`` of a batch, transpose it if square, and shift it if periodic.
 
-    The moves compose into one index a sample, so the fields are copied once.
+def all_moves(grid: tuple[int, ...], periodic: bool) -> list[Move]:
+    """Those of a map that treats all places and directions alike, and whose fields are all scalars."""
+    axes = range(len(grid))
+    moves: list[Move] = [{"kind": "mirror", "axis": axis, "keeps_first": periodic} for axis in axes]
+    moves += [{"kind": "swap", "axes": [a, b]} for a, b in combinations(axes, 2) if grid[a] == grid[b]]
+    return moves + [{"kind": "shift", "axis": axis} for axis in axes if periodic]
+
+
+def name_of(move: Move) -> str:
+    if move["kind"] == "swap":
+        return "swapping axes {} and {}".format(*move["axes"])
+    signs = " with a change of sign" if any(move.get("odd", {}).values()) else ""
+    return f"{move['kind']}ing axis {move['axis']}{signs}"
+
+
+def augment(x: Tensor, y: Tensor, moves: list[Move], *, always: bool = False) -> tuple[Tensor, Tensor]:
+    """Make each move on a random half of a batch of pairs ``[channels, *grid]``, or ``always``.
+
+    The moves compose into one index a sample, so the fields are copied once. Nothing waits for the device.
     """
-    count, grid = len(x), x.shape[2:]
-    flips = torch.randint(2, (len(grid) + 1, count, 1), device=x.device)
-    axes = []
-    for size, flip in zip(grid, flips[1:], strict=True):
-        steps = (1 - 2 * flip) * torch.arange(size, device=x.device)
-        if periodic:
-            axes.append((steps + torch.randint(size, (count, 1), device=x.device)) % size)
-        else:
-            axes.append(steps + flip * (size - 1))
-    if len(grid) == 1:
-        index = axes[0]
-    else:
-        swap = flips[0] * (grid[1] - 1 if grid[0] == grid[1] else 0)  # exchanges the two strides
-        index = (axes[0] * (grid[1] - swap))[:, :, None] + (axes[1] * (1 + swap))[:, None]
-    index = index.view(count, 1, -1)
-    x, y = (each.flatten(2).gather(2, index.expand(-1, each.size(1), -1)).view_as(each) for each in (x, y))
-    return x, y
+    count, grid, device = len(x), x.shape[2:], x.device
+    swaps = [move["axes"] for move in moves if move["kind"] == "swap"]
+    mirrors = {move["axis"]: move for move in moves if move["kind"] == "mirror"}
+    coins = torch.randint(int(always), 2, (max(1, len(swaps)) + len(grid), count, 1), device=device)
+    flips = coins[-len(grid) :]
+    strides: list[Any] = [math.prod(grid[axis + 1 :]) for axis in range(len(grid))]
+    for (a, b), coin in zip(swaps, coins, strict=False):
+        change = coin * (strides[b] - strides[a])
+        strides[a], strides[b] = strides[a] + change, strides[b] - change
+
+    of_x = of_y = coins.new_zeros(count, 1)
+    for axis, (size, flip, stride) in enumerate(zip(grid, flips, strides, strict=True)):
+        steps, mirror = torch.arange(size, device=device).expand(count, -1), mirrors.get(axis, {})
+        if mirror:
+            steps = (1 - 2 * flip) * steps - flip * (not mirror["keeps_first"])
+        if {"kind": "shift", "axis": axis} in moves:
+            steps = steps + torch.randint(size, (count, 1), device=device)
+        filled = steps - flip * (steps == 0) if mirror.get("fills_first") else steps
+        of_x, of_y = (
+            (index[:, :, None] + (own % size * stride)[:, None]).flatten(1)
+            for index, own in ((of_x, filled), (of_y, steps))
+        )
+
+    def moved(name: str, fields: Tensor, index: Tensor) -> Tensor:
+        values = fields.flatten(2).gather(2, index[:, None].expand(-1, fields.size(1), -1))
+        for axis, mirror in mirrors.items():
+            for channel, zero in mirror.get("odd", {}).get(name, []):
+                values[:, channel] -= 2 * flips[axis] * (values[:, channel] - zero)
+        return values.view_as(fields)
+
+    return moved("x", x, of_x), moved("y", y, of_y)

@@ -35,8 +35,11 @@ def find_originals(x: Tensor, y: Tensor) -> Tensor:
     return different[alike][place] if len(alike.unique()) >= FEWEST_OUTLINES else originals
 
 
-def split_originals(originals: Tensor, seed: int) -> list[Tensor]:
-    """The training samples with their copies, then the validation and the test samples without theirs."""
+def split_originals(originals: Tensor, seed: int, tests: bool = True) -> list[Tensor]:
+    """The training samples with their copies, then the validation and the test samples without theirs.
+
+    Without ``tests``, those samples train too.
+    """
     different = originals.unique()
     if len(different) < 3 <= len(originals):
         raise ValueError(
@@ -44,6 +47,8 @@ def split_originals(originals: Tensor, seed: int) -> list[Tensor]:
             f"{len(originals)} are copies of {len(different)}"
         )
     train, validation, test = (different[part] for part in split_samples(len(different), seed))
+    if not tests:
+        train, test = torch.cat([train, test]), test[:0]
     is_copy = originals != torch.arange(len(originals))
     return [torch.cat([train, (is_copy & torch.isin(originals, train)).nonzero()[:, 0]]), validation, test]
 

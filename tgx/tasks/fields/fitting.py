@@ -16,9 +16,12 @@ from tgx._progress import SHARE, progress_bar
 from tgx.distributed.ranks import Ranks
 from tgx.tasks.budget import Budget, Clock, Position, rise_and_fall
 from tgx.tasks.checkpoints import Checkpoint, moments_of, restore_moments
-from tgx.tasks.fields.samples import Samples
+from tgx.tasks.fields import symmetries
+from tgx.tasks.fields.augmentation import Move
+from tgx.tasks.fields.samples import Normalization, Samples
 from tgx.tasks.fields.settings import OperatorSettings
 from tgx.tasks.fields.steps import GraphedStep, Step, weighted_errors
+from tgx.tasks.fields.trajectories import Windows
 from tgx.tasks.runtime import random_state, restore_random_state
 from tgx.tasks.stopping import Stop
 
@@ -33,22 +36,24 @@ USEFUL = 0.9  # of the error of predicting the mean
 
 
 class Fit(NamedTuple):
-    """The lowest validation error, weighted as the loss is, and what the whole run took."""
+    """The lowest validation error, weighted as the loss is, what the whole run took, and its augmentation."""
 
     validation_error: float
     steps: int
     seconds: float
+    moves: list[Move]
 
 
 @torch.enable_grad()
 def fit_fields(
     model: Module,
-    train: Samples,
+    train: Samples | Windows,
     validation: Samples,
     settings: OperatorSettings,
     budget: Budget,
     *,
     periodic: bool = True,
+    scales: Normalization | None = None,
     progress: bool = True,
     checkpoint: Checkpoint | None = None,
     stop: Stop | None = None,
@@ -57,16 +62,21 @@ def fit_fields(
 
     The model maps ``[batch, channels, *field]`` to the same layout, on the samples' device. Only the
     settings from ``optimizer`` on are read. The batches come from torch's global generator. The ranks
-    are those of ``checkpoint``.
+    are those of ``checkpoint``. Where ``augment`` is None, it takes the symmetries that validation confirms,
+    and with the samples' ``scales`` it tries changes of sign too.
     """
     assert settings.batch_size is not None
     assert settings.lr is not None
-    checkpoint, stop, device = checkpoint or Checkpoint(), stop or Stop(), train.x.device
-    ranks, size = checkpoint.ranks, min(settings.batch_size, len(train.x))
+    checkpoint, stop, device = checkpoint or Checkpoint(), stop or Stop(), train.weight.device
+    ranks, size = checkpoint.ranks, min(settings.batch_size, train.size)
     if size < ranks.count:
         raise ValueError(f"a batch of {size} samples cannot be shared among {ranks.count} ranks")
-    gap = TRAINED_PER_VALIDATED * len(validation.x) / size
-    step = (GraphedStep if train.x.is_cuda and ranks.count == 1 else Step)(
+    gap = (
+        TRAINED_PER_VALIDATED
+        * validation.y.numel()
+        / (size * train.take(torch.zeros(1, dtype=torch.long, device=device)).y.numel())
+    )
+    step = (GraphedStep if device.type == "cuda" and ranks.count == 1 else Step)(
         model, train, settings, periodic, ranks
     )
     at, report = _Position(), 0.0
@@ -79,6 +89,16 @@ def fit_fields(
         best.error, best.state = state["best"]["error"], state["best"]["weights"]
         at = _Position(**state["position"])
         clock = Clock(budget, at, ranks, device)
+        step.augment_with(step.moves if at.confirmed is None else at.confirmed)
+
+    def look_for_symmetries() -> None:
+        if (
+            at.done * size >= symmetries.FEWEST_EPOCHS * train.size
+            and best.latest < symmetries.LEARNED * best.untrained
+            and best.latest > symmetries.OVERFITTED * best.error_on(train.first(validation.size))
+        ):
+            at.confirmed = symmetries.confirm_symmetries(best.error_on, validation, periodic, scales)
+            step.augment_with(at.confirmed)
 
     def save() -> None:
         state = {"weights": model.state_dict(), "optimizer": moments_of(step.optimizer), "position": vars(at)}
@@ -92,7 +112,7 @@ def fit_fields(
         progress_bar(shown=progress, desc="training", total=1, bar_format=SHARE) as bar,
     ):
         while not (at.is_over or stop.cut_short):
-            batch = at.next_batch(len(train.x), size, device)
+            batch = at.next_batch(train.size, size, device)
             spent = clock.begin_step()
             rate = rise_and_fall(spent, WARM_UP) if settings.schedule == "decay" else 1
             try:
@@ -105,6 +125,8 @@ def fit_fields(
             ):
                 best.update(at.done)
                 at.validated, at.validated_at = at.done, spent
+                if settings.augment is None and at.confirmed is None and not at.is_over:
+                    look_for_symmetries()
                 clock.read()
             if at.elapsed >= report:
                 report = at.elapsed + REPORT_SECONDS
@@ -122,7 +144,7 @@ def fit_fields(
     model.zero_grad()
     model.load_state_dict(best.state)
     model.eval()
-    return Fit(best.error, at.done, clock.read())
+    return Fit(best.error, at.done, clock.read(), step.moves)
 
 
 @torch.no_grad()
@@ -162,13 +184,17 @@ class _Best:
         if self.latest < self.error:
             self.error, self.state = self.latest, deepcopy(self.model.state_dict())
 
-    def _validate(self) -> float:
-        x, y, weight = self.validation
-        watch = Clock(Budget(), Position(), self.ranks, x.device)
+    def error_on(self, samples: Samples) -> float:
+        x, y, weight = samples
         error = weighted_errors(apply_in_chunks(self.model.eval(), x), y, weight).mean().item()
         self.model.train()
-        self.seconds = watch.read()
         return self.ranks.leaders(error, x.device)
+
+    def _validate(self) -> float:
+        watch = Clock(Budget(), Position(), self.ranks, self.validation.x.device)
+        error = self.error_on(self.validation)
+        self.seconds = watch.read()
+        return error
 
 
 @dataclass
@@ -178,6 +204,7 @@ class _Position(Position):
     validated: int = 0
     validated_at: float = 0.0  # as a share of the budget
     order: Tensor | None = None  # of this epoch's samples
+    confirmed: list[Move] | None = None  # the symmetries, once they have been tested
 
     def next_batch(self, count: int, size: int, device: torch.device) -> Tensor:
         """All are of one size, as a CUDA graph needs."""

@@ -25,6 +25,16 @@ class Samples(NamedTuple):
     y: Tensor
     weight: Tensor
 
+    @property
+    def size(self) -> int:
+        return len(self.x)
+
+    def take(self, index: Tensor) -> "Samples":
+        return Samples(*(tensor.index_select(0, index) for tensor in self))
+
+    def first(self, count: int) -> "Samples":
+        return Samples(*(tensor[:count] for tensor in self))
+
     def to(self, device: torch.device) -> "Samples":
         return Samples(*(tensor.to(device) for tensor in self))
 

@@ -1,5 +1,6 @@
 """One optimiser step on a batch of fields: eager on the CPU, and replayed from a graph on CUDA."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -11,10 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module
 
+from tgx._internals import scale_each
 from tgx.distributed.ranks import ALONE, Ranks
-from tgx.tasks.fields.augmentation import augment
+from tgx.tasks.fields.augmentation import Move, all_moves, augment
 from tgx.tasks.fields.samples import Samples
 from tgx.tasks.fields.settings import OperatorSettings
+from tgx.tasks.fields.trajectories import Windows
 from tgx.tasks.soap import Soap
 
 EAGER_STEPS = 3  # these compile the kernels and allocate the optimiser's state, which a capture cannot
@@ -35,18 +38,33 @@ class Step:
     replay: "Replay | None" = None
 
     def __init__(
-        self, model: Module, train: Samples, settings: OperatorSettings, periodic: bool, ranks: Ranks = ALONE
+        self,
+        model: Module,
+        train: Samples | Windows,
+        settings: OperatorSettings,
+        periodic: bool,
+        ranks: Ranks = ALONE,
     ) -> None:
         self.model, self.ranks = ranks.replicate(model), ranks
-        self.train, self.settings, self.periodic = train, settings, periodic
-        self.optimizer = _make_optimizer(model, settings, train.x.device, self.replay)
+        self.train, self.settings, self.weights = train, settings, list(model.parameters())
+        self.moves = all_moves(tuple(train.first(1).x.shape[2:]), periodic) if settings.augment else []
+        self.optimizer = _make_optimizer(model, settings, train.weight.device, self.replay)
+
+    def augment_with(self, moves: list[Move]) -> None:
+        self.moves = moves
 
     def __call__(self, batch: Tensor, lr: float) -> Tensor:
-        self._set_lr(lr)
+        self._begin(lr)
         self.optimizer.zero_grad()
         loss = self._backward(batch)
         self.optimizer.step()
         return loss
+
+    @torch.no_grad()
+    def _begin(self, lr: float) -> None:
+        self._set_lr(lr)
+        if self.settings.weight_decay:
+            scale_each(self.weights, math.exp(-lr * self.settings.weight_decay))  # type: ignore[arg-type]
 
     def _set_lr(self, lr: float) -> None:
         for group in self.optimizer.param_groups:
@@ -56,9 +74,9 @@ class Step:
                 group["lr"] = lr
 
     def _backward(self, batch: Tensor) -> Tensor:
-        x, y, weight = (tensor.index_select(0, batch) for tensor in self.train)
-        if self.settings.augment:
-            x, y = augment(x, y, self.periodic)
+        x, y, weight = self.train.take(batch)
+        if self.moves:
+            x, y = augment(x, y, self.moves)
         count = self.ranks.count
         x, y, weight = (tensor[self.ranks.rank :: count] for tensor in (x, y, weight))
         output = self.model(x)
@@ -83,12 +101,16 @@ class GraphedStep(Step):
     def __call__(self, batch: Tensor, lr: float) -> Tensor:
         with torch.cuda.device(batch.device):
             torch.cuda.synchronize()  # or the queue would run on, long after the clock has stopped
-            self._set_lr(lr)
+            self._begin(lr)
             self.batch = self.batch.copy_(batch) if len(self.batch) else batch.clone()
             loss = self.replay(self._train)
             if isinstance(self.optimizer, Soap):
                 self.optimizer.step()
         return loss
+
+    def augment_with(self, moves: list[Move]) -> None:
+        super().augment_with(moves)
+        self.replay.forget(self._train)
 
     def _train(self) -> Tensor:
         self.optimizer.zero_grad()  # the graph then owns the gradients, and each replay overwrites them
@@ -120,6 +142,11 @@ class Replay:
         graph, result = self.captured[name]
         graph.replay()
         return result
+
+    def forget(self, function: Callable[[], Any]) -> None:
+        """The function's work has changed."""
+        self.calls.pop(function.__qualname__, None)
+        self.captured.pop(function.__qualname__, None)
 
 
 def _warm_up(function: Callable[[], Any]) -> Any:

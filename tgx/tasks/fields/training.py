@@ -1,45 +1,55 @@
 """Train and score a multiscale network on pairs of fields."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Module
 
 from tgx._checks import check_choice, check_count
-from tgx._migrations.fields import complete_result, version_1_scales, version_1_weight
+from tgx._migrations.fields import complete_result, version_1_leaf, version_1_scales, version_1_weight
 from tgx._ops.devices import cpu_by_default, float64_device
+from tgx._progress import tell
 from tgx._storage import StrPath
-from tgx.datasets.fields.problems import PROBLEMS
+from tgx.datasets.fields.axes import Layout
 from tgx.datasets.fields.reading import Pairs, read_pairs
 from tgx.distributed.ranks import Ranks
-from tgx.graph import cluster_tree, periodic_grid
-from tgx.graph.grid import fitting_leaves
-from tgx.models import MNN
+from tgx.models._parts.field_network import FieldNetwork
 from tgx.tasks import outputs
 from tgx.tasks.budget import Budget, budget_of
 from tgx.tasks.checkpoints import Checkpoint, fingerprint
+from tgx.tasks.fields.augmentation import name_of
 from tgx.tasks.fields.boundary import choose_boundary
 from tgx.tasks.fields.boundary_trial import is_worth_a_trial, try_boundaries
 from tgx.tasks.fields.copies import find_originals, split_originals
-from tgx.tasks.fields.fitting import apply_in_chunks, fit_fields
-from tgx.tasks.fields.input_range import describe_inputs
-from tgx.tasks.fields.samples import Normalization, Samples, fit_normalization
-from tgx.tasks.fields.scores import relative_errors, score
+from tgx.tasks.fields.evaluation import evaluate
+from tgx.tasks.fields.fitting import fit_fields
+from tgx.tasks.fields.networks import build_network, choose_leaf
+from tgx.tasks.fields.notes import take_notes
+from tgx.tasks.fields.samples import MOST_HELD_OUT, Normalization, Samples, fit_normalization
 from tgx.tasks.fields.settings import (
-    SAMPLES,
     Boundary,
     OperatorSettings,
     Problem,
     Recipe,
+    choose_recipe,
+    fit_to_data,
     resolve,
+)
+from tgx.tasks.fields.sources import check_source, generate, read_test, scatter
+from tgx.tasks.fields.trajectories import (
+    ROLLOUT,
+    Rollout,
+    Windows,
+    changes_of,
+    normalize_trajectories,
+    states_of,
+    validated_steps,
 )
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
 from tgx.tasks.stopping import Stop
 
-BEST_LEAF = 4.5
 RULES = 2  # by which samples are split and weighted. A checkpoint keeps those that it began with
 
 
@@ -47,7 +57,8 @@ RULES = 2  # by which samples are split and weighted. A checkpoint keeps those t
 class TrainedOperator:
     """What ``train_operator`` returns. An error is the mean of ‖û - u‖ / ‖u‖ over the test samples.
 
-    A target that is zero but for rounding is measured against the mean norm of the other targets.
+    A target that is zero but for rounding is measured against the mean norm of the other targets. Of
+    trajectories, û is the whole rollout from the first state.
 
     Attributes:
         relative_error: Of all channels together, in their raw units.
@@ -56,8 +67,11 @@ class TrainedOperator:
         baseline_error, channel_baseline_errors: The same for predicting the mean of the training targets.
         boundary: The one that was given or chosen, or None for scattered points.
         copies: How many samples repeat another.
-        parameters, steps, seconds, settings: The network's size, the run's length, and the recipe's values.
-        model: The ``MNN`` with the best weights, which takes and gives raw fields.
+        axes: How the axes of your data were read.
+        symmetries: Those that training was augmented with.
+        parameters, steps, seconds: The network's size, and the run's length.
+        recipe, settings: The recipe, and its values.
+        model: The ``MultiscaleOperator`` or ``MNN`` with the best weights, which takes and gives raw fields.
     """
 
     relative_error: float
@@ -67,11 +81,14 @@ class TrainedOperator:
     channel_baseline_errors: list[float]
     boundary: Boundary | None
     copies: int
+    axes: str | None
+    symmetries: list[str]
     parameters: int
     steps: int
     seconds: float
+    recipe: Recipe
     settings: dict[str, Any]
-    model: MNN = field(repr=False)
+    model: FieldNetwork = field(repr=False)
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         complete_result(attributes)
@@ -82,15 +99,23 @@ class TrainedOperator:
 def train_operator(
     problem: Problem | None = None,
     *,
-    data: StrPath | Sequence[Any] | None = None,
+    data: Any = None,
+    test: Any = None,
     out: StrPath | None = None,
     minutes: float | None = None,
     steps: int | None = None,
-    recipe: Recipe = "tuned",
+    recipe: Recipe | None = None,
     boundary: Boundary | None = None,
+    x: str | None = None,
+    y: str | None = None,
     dim: int | None = None,
+    channels_last: bool = False,
+    subsample: int = 1,
+    trajectories: bool = False,
+    time_last: bool = False,
     points: int | None = None,
     samples: int | None = None,
+    resolution: int | None = None,
     root: StrPath | None = "data",
     plot: StrPath | None = None,
     seed: int = 0,
@@ -101,19 +126,28 @@ def train_operator(
     distributed: bool = False,
     **settings: Any,
 ) -> TrainedOperator:
-    """Train an ``MNN``, keep its best weights by validation error, and score them on held-out test samples.
+    """Train a network on fields, keep its best weights by validation error, and score them on test samples.
 
     Args:
-        problem: ``"nlse1d"``, ``"nlse2d"``, ``"ks1d"`` or ``"ks2d"``.
-        data: Or your own: ``(x, y)``, ``(x, y, pos)``, or an ``.npz`` or ``.pt`` file with those names.
+        problem: ``"nlse1d"``, ``"nlse2d"``, ``"ks1d"``, ``"ks2d"`` or ``"darcy2d"``.
+        data: Or your own: ``(x, y)``, ``(x, y, pos)``, or an ``.npz``, ``.pt``, ``.mat`` or HDF5 file.
+        test: Test samples in the same form, at any resolution. By default a tenth of ``data`` is held out.
         out: Where to write the model, which takes and gives raw fields.
         minutes: The training time, by default 10.
         steps: Or a number of steps, for a run that can be repeated.
-        recipe: ``"tuned"`` or ``"paper"``.
+        recipe: ``"deep"`` for a ``MultiscaleOperator``, or ``"tuned"`` or ``"paper"`` for an ``MNN``. The
+            default is ``"deep"``, but for the ``nlse`` and ``ks`` problems and beside a setting of the MNN.
         boundary: A grid's: ``"periodic"``, or ``"zero"`` for walls. By default the training samples decide.
-        dim: How many trailing axes of ``data`` are the grid. By default the shapes decide.
+        x, y: The names of the inputs and the targets in the file, by default x and y.
+        dim: How many axes of ``data`` are the grid. By default the shapes decide.
+        channels_last: The channels come after the grid.
+        subsample: Keep every so many nodes of each axis.
+        trajectories: ``data`` is ``[samples, time, ...]``, and the model learns one step.
+        time_last: The time is the trajectories' last axis instead.
         points: Keep this many random points of the grid, and treat them as scattered.
-        samples: How many to generate of ``problem``: by default 20000 in 1D and 4000 in 2D.
+        samples: How many to generate of ``problem``: by default 20000 in 1D, 4000 in 2D and 1000 of
+            ``darcy2d``.
+        resolution: The nodes along an axis of ``darcy2d``, by default 85.
         root: The folder that they are cached in, or None for no cache.
         plot: Where to draw a test prediction beside the truth.
         seed: Fixes the generated samples, the split, the points, the weights and the batches.
@@ -122,7 +156,7 @@ def train_operator(
         checkpoint, checkpoint_seconds: As for ``classify``.
         distributed: Train with DDP on the ranks of the default process group, which share each batch. All of
             them make this call with the same arguments, and rank 0 writes the files.
-        settings: Replacements for the recipe, named as the flags of ``tgx operator train``: ``rank``, ...
+        settings: Replacements for the recipe, named as the flags of ``tgx operator train``: ``width``, ...
 
     Raises:
         FloatingPointError: Training diverged before it had learned anything.
@@ -133,146 +167,165 @@ def train_operator(
     check_choice("recipe", recipe, Recipe)
     check_choice("boundary", boundary, Boundary)
     check_count("points", points, 1, 10**9, optional=True)
-    _check_source(problem, data, dim, samples)
+    layout = Layout(
+        x=x,
+        y=y,
+        dim=dim,
+        channels_last=channels_last,
+        subsample=subsample,
+        trajectories=trajectories,
+        time_last=time_last,
+    )
+    check_source(problem, data, test, layout, samples, resolution)
+    choose_recipe(recipe, problem, given)
+    if given.rollout and not trajectories:
+        raise ValueError("rollout is for trajectories")
     if points is not None:
         _check_scattered(given, boundary)
     check_seed(seed)
     device = choose_device(device)
     ranks = Ranks(distributed)
     record, progress = Checkpoint(checkpoint, checkpoint_seconds, ranks), progress and ranks.leads
-    outputs.check_outputs([out, plot, checkpoint], [data], ranks)
+    outputs.check_outputs([out, plot, checkpoint], [data, test], ranks)
     outputs.check_figure(plot)
 
     if problem is not None:
-        count = samples or SAMPLES[problem[-2:]]
         with ranks.leader_first():
-            data = PROBLEMS[problem](
-                count, seed=seed, root=root, device=float64_device(device), progress=progress
-            )
-    assert data is not None
-    pairs = read_pairs(data, dim)
+            data = generate(problem, samples, resolution, seed, root, device, progress)
+    pairs = read_pairs(data, layout)
+    if progress and problem is None:
+        tell(f"read {pairs.description}")
+    tested = None if test is None else read_test(test, layout, pairs, points)
     if points is not None:
-        pairs = _scatter(pairs, points, seed)
+        pairs, tested = scatter(pairs, points, seed), tested and scatter(tested, points, seed)
     if pairs.pos is not None:
         _check_scattered(given, boundary)
-    layout = f"{pairs.x.dim() - 2}d" if pairs.pos is None else "scattered"
 
     with record, seeded(seed, 0, device):
         held = record.held if "problem" in record.held else {}
         if (rules := held.get("rules", RULES)) == 1:
             pairs = pairs._replace(x=pairs.x.float(), y=pairs.y.float())
-        x, y, pos, channel_axis = pairs
-        originals = torch.arange(len(x)) if problem or rules == 1 else find_originals(x, y)
-        train, validation, test = split_originals(originals, seed)
-        boundary = boundary or held.get("boundary")
-        if boundary is None and problem is None and pos is None:
-            different = train[originals[train] == train]
-            boundary = ranks.gather(_choose_boundary(pairs, different, given.leaf, budget, device))[0]
-        boundary = boundary or "periodic"
-        if recipe == held.get("recipe", "tuned"):
-            given = replace(
-                given, **{name: held.get(name) for name, value in vars(given).items() if value is None}
-            )
-        chosen = resolve(recipe, layout, given, symmetric=problem is not None)
-        job: dict[str, Any] = {"problem": problem, "minutes": minutes, "steps": steps, "boundary": boundary}
-        job |= {"points": points, "seed": seed, "ranks": ranks.count, "shape": list(x.shape), "rules": rules}
-        job |= {"recipe": recipe, **vars(chosen)}
-        record.claim(job | {"data": None if problem or not checkpoint else fingerprint([x, y, pos])})
+        originals = torch.arange(len(pairs.x))
+        if not problem and rules != 1:
+            originals = find_originals(pairs.x, pairs.y[:, -pairs.x.size(1) :] if trajectories else pairs.y)
+        train, validation, held_out = split_originals(originals, seed, tests=tested is None)
+        different = train[originals[train] == train]
+        seen = pairs.x[different], pairs.y[different]
+        seen = changes_of(*seen) if trajectories else seen
 
-        normalization, normalized = _normalize(x, y, [train, validation], chosen.normalize, rules)
-        wide = [name for name, fields in (("x", x), ("y", y)) if fields.dtype == torch.float64]
-        trained_on = {"inputs": describe_inputs(x[train]), "float64": wide}
-        model = _build(pairs, chosen, boundary).to(device)
+        boundary = boundary or held.get("boundary") or ("zero" if problem == "darcy2d" else None)
+        if boundary is None and problem is None and pairs.pos is None:
+            boundary = ranks.gather(_choose_boundary(*seen, given.leaf, budget, device))[0]
+        boundary = boundary or "periodic"
+        recipe, chosen = _choose_settings(recipe, problem, given, held, pairs)
+        leaf = held.get("leaves") or ranks.gather(choose_leaf(seen[1], pairs.pos, boundary, chosen))[0]
+        if rules == 1 and not chosen.leaf:
+            leaf = list(map(version_1_leaf, pairs.x.shape[2:]))
+        model = build_network(*seen, pairs.pos, leaf, boundary, chosen, trajectories).to(device)
+        del seen
+
+        times = pairs.y.size(1) // pairs.x.size(1) if trajectories else None
+        if times:
+            chosen = replace(chosen, rollout=min(chosen.rollout or ROLLOUT, times))
+        trained, scales, parts = _prepare(model, pairs, [train, validation], chosen, rules)
+        if recipe == "deep":
+            chosen = fit_to_data(
+                chosen, parts[0].size, pairs.x[0, 0].numel() * (chosen.rollout or 1), ranks.count
+            )
+        job: dict[str, Any] = {"problem": problem, "minutes": minutes, "steps": steps, "boundary": boundary}
+        job |= {"points": points, "seed": seed, "ranks": ranks.count, "shape": list(pairs.x.shape)}
+        job |= {"rules": rules, "recipe": recipe, **vars(chosen), "leaves": leaf, "test": tested is not None}
+        record.claim(job | {"data": None if problem or not checkpoint else fingerprint(pairs[:3])})
+
+        inputs = states_of(pairs.x[train], pairs.y[train]).flatten(0, 1) if times else pairs.x[train]
+        notes = take_notes(pairs, train, inputs, layout)
+        del inputs
         with Stop(ranks) as stop:
             fit = fit_fields(
-                model,
-                normalized.pop(0).to(device),
-                normalized.pop().to(device),
+                trained,
+                parts.pop(0).to(device),
+                parts.pop().first(MOST_HELD_OUT).to(device),
                 chosen,
                 budget,
                 periodic=boundary != "zero",
+                scales=scales,
                 progress=progress,
                 checkpoint=record,
                 stop=stop,
             )
-            model.set_normalization(*normalization[:4])
-            model.channel_axis, model.trained_on = channel_axis, trained_on
+            if times:  # the model gives a step's change
+                scales = scales._replace(y_mean=0 * scales.x_std, y_std=model.y_std.cpu() * scales.x_std)
+            model.set_normalization(*scales[:4])
+            model.channel_axis, model.trained_on = pairs.channel_axis, notes
             stop.save(model, out)
 
-    model.to(float64_device(device) if wide else device)
+    model.to(float64_device(device) if notes["float64"] else device)
 
-    def predict(part: Tensor) -> Tensor:
-        return apply_in_chunks(model, x[part].to(torch.result_type(x, y))).view(y[part].shape)
-
-    prediction = predict(test)
-    if not prediction.isfinite().all():
-        raise FloatingPointError("the trained model's output on the test samples is not finite")
-    mean = y[train].mean(0, dtype=torch.float64)
-    errors, baseline = score(prediction, y[test]), score(mean.expand_as(prediction), y[test])
-    if plot is not None and ranks.leads:
-        _draw_median_sample(plot, prediction, y[test], pos)
+    tested = tested or pairs._replace(x=pairs.x[held_out], y=pairs.y[held_out])
+    errors, baseline = evaluate(
+        model, tested._replace(pos=pairs.pos), pairs.y[train], plot if ranks.leads else None
+    )
+    validated = pairs._replace(x=pairs.x[validation], y=pairs.y[validation])
     return TrainedOperator(
         relative_error=errors.together,
-        validation_error=relative_errors(predict(validation), y[validation]).mean().item(),
+        validation_error=evaluate(model, validated)[0].together,
         channel_errors=errors.channels,
         baseline_error=baseline.together,
         channel_baseline_errors=baseline.channels,
         boundary=model.tree.boundary,  # type: ignore[arg-type]
-        copies=len(x) - len(originals.unique()),
+        copies=len(originals) - len(originals.unique()),
+        axes=None if problem else pairs.description,
+        symmetries=list(map(name_of, fit.moves)),
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         steps=fit.steps,
         seconds=fit.seconds,
+        recipe=recipe,
         settings=chosen.given(),
         model=model.cpu(),
     )
 
 
-def _draw_median_sample(path: StrPath, prediction: Tensor, y: Tensor, pos: Tensor | None) -> None:
-    """Draw its last channel: where the channels are times, that is the hardest."""
-    from tgx.plot import fields  # matplotlib is slow to load
-
-    errors = relative_errors(prediction, y)
-    median = int(errors.argsort()[len(errors) // 2])
-    figure = fields(prediction[median, -1], y[median, -1], pos=pos)
-    shown = f"; channel {y.size(1) - 1} shown" if y.size(1) > 1 else ""
-    figure.suptitle(f"The median test sample: relative error {errors[median]:.2e}{shown}")
-    outputs.write_figure(path, figure)
+def _choose_settings(
+    recipe: Recipe | None, problem: str | None, given: OperatorSettings, held: dict[str, Any], pairs: Pairs
+) -> tuple[Any, OperatorSettings]:
+    """What is left out comes from the checkpoint's job, and else from the recipe."""
+    before = held.get("recipe", "tuned") if held else None
+    name = choose_recipe(recipe or before, problem, given)
+    if name == before:
+        given = replace(given, **{key: held.get(key) for key, value in vars(given).items() if value is None})
+    layout = f"{pairs.x.dim() - 2}d" if pairs.pos is None else "scattered"
+    return name, resolve(name, layout, given, symmetric=problem is not None)
 
 
 def _choose_boundary(
-    pairs: Pairs, samples: Tensor, leaf: int | None, budget: Budget, device: torch.device
+    x: Tensor, y: Tensor, leaf: int | None, budget: Budget, device: torch.device
 ) -> Boundary:
-    x, y = pairs.x[samples], pairs.y[samples]
-
-    def build(settings: OperatorSettings, boundary: Boundary) -> MNN:
-        return _build(pairs, replace(settings, leaf=leaf), boundary)
+    def build(settings: OperatorSettings, boundary: Boundary) -> Module:
+        return build_network(x, y, None, leaf or choose_leaf(y, None, boundary, settings), boundary, settings)
 
     if is_worth_a_trial(x[0, 0].numel(), budget):
         return choose_boundary(x, y, lambda: try_boundaries(x, y, build, device))
     return choose_boundary(x, y)
 
 
-def _normalize(
-    x: Tensor, y: Tensor, parts: list[Tensor], kind: str | None, rules: int
-) -> tuple[Normalization, list[Samples]]:
-    """The first part gives the normalisation."""
+def _prepare(
+    model: FieldNetwork, pairs: Pairs, parts: list[Tensor], settings: OperatorSettings, rules: int
+) -> tuple[Module, Normalization, list[Samples] | list[Windows]]:
+    """The module to train, the first part's scales, and all parts normalised."""
+    x, y, kind = pairs.x, pairs.y, settings.normalize
+    if settings.rollout:
+        scales, change, windows = normalize_trajectories(
+            [states_of(x[p], y[p]) for p in parts], settings.rollout
+        )
+        model.y_std.copy_(change)
+        return Rollout(model, settings.rollout, validated_steps(y.size(1) // x.size(1))), scales, windows
     if rules == 1:
-        scales = version_1_scales(x[parts[0]], y[parts[0]], kind)
-        old = Normalization(*scales, y_spread=scales[3])
-        return old, [old.apply(x[p], y[p])._replace(weight=version_1_weight(y[p], old.y_std)) for p in parts]
-    normalization = fit_normalization(x[parts[0]], y[parts[0]], kind)
-    return normalization, [normalization.apply(x[part], y[part]) for part in parts]
-
-
-def _check_source(problem: str | None, data: object, dim: int | None, samples: int | None) -> None:
-    if (problem is None) == (data is None):
-        raise ValueError("give either a problem or data")
-    check_choice("problem", problem, Problem)
-    check_count("samples", samples, 3, 10**7, optional=True)
-    if problem is None and samples is not None:
-        raise ValueError("samples is for a generated problem: all of your data is used")
-    if problem is not None and dim is not None:
-        raise ValueError(f"dim is for your own data: {problem} has its own grid")
+        numbers = version_1_scales(x[parts[0]], y[parts[0]], kind)
+        old = Normalization(*numbers, y_spread=numbers[3])
+        weighted = [old.apply(x[p], y[p])._replace(weight=version_1_weight(y[p], old.y_std)) for p in parts]
+        return model, old, weighted
+    scales = fit_normalization(x[parts[0]], y[parts[0]], kind)
+    return model, scales, [scales.apply(x[part], y[part]) for part in parts]
 
 
 def _check_scattered(given: OperatorSettings, boundary: str | None) -> None:
@@ -280,41 +333,3 @@ def _check_scattered(given: OperatorSettings, boundary: str | None) -> None:
         raise ValueError("augment needs a grid: scattered points cannot be shifted or reflected")
     if boundary is not None:
         raise ValueError("boundary needs a grid: scattered points have none")
-
-
-def _scatter(pairs: Pairs, count: int, seed: int) -> Pairs:
-    """Keep random points of the grid, at their indices over its longest side."""
-    if pairs.pos is not None:
-        raise ValueError("points picks from a grid, but pos makes these scattered points already")
-    grid = pairs.x.shape[2:]
-    if count > grid.numel():
-        raise ValueError(f"cannot pick {count} points from a grid of {grid.numel()}")
-    kept = np.sort(np.random.default_rng([seed, 1]).choice(grid.numel(), count, replace=False))
-    pos = torch.from_numpy(np.stack(np.unravel_index(kept, grid), 1) / max(grid))
-    return pairs._replace(x=pairs.x.flatten(2)[:, :, kept], y=pairs.y.flatten(2)[:, :, kept], pos=pos)
-
-
-def _build(pairs: Pairs, settings: OperatorSettings, boundary: Boundary) -> MNN:
-    given = settings.given()
-    if pairs.pos is not None:
-        tree = cluster_tree(pairs.pos, given["leaf"])
-    else:
-        grid = tuple(pairs.x.shape[2:])
-        try:
-            tree = periodic_grid(grid, settings.leaf or tuple(map(_best_leaf, grid)), boundary=boundary)
-        except ValueError as error:  # the axes may have been taken for what they are not
-            raise ValueError(
-                f"the fields are read as a {len(grid)}D grid {list(grid)}, but {error}"
-            ) from None
-    return MNN(
-        tree,
-        **{name: given[name] for name in ("rank", "depth", "sharing", "nested") if name in given},
-        in_channels=pairs.x.size(1),
-        out_channels=pairs.y.size(1),
-        act=settings.activation,
-    )
-
-
-def _best_leaf(size: int) -> int:
-    # Where none fits, periodic_grid names the sizes that would.
-    return min(fitting_leaves(size), key=lambda leaf: abs(leaf - BEST_LEAF), default=4)

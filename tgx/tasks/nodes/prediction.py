@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from tgx._ops.devices import cpu_by_default
 from tgx._storage import StrPath
 from tgx.datasets.nodes.words import folded, some
-from tgx.models import MNN, load
+from tgx.models import ShapeMatcher, load
 from tgx.models._parts.classifier import NodeClassifier
 from tgx.tasks.nodes import inputs, outputs, scores
 from tgx.tasks.nodes.seen_nodes import find_seen
@@ -97,9 +97,10 @@ def predict(
 def load_classifier(path: StrPath) -> NodeClassifier:
     if not isinstance(network := load(path), NodeClassifier):
         raise ValueError(
-            f"{path} holds an {type(network).__name__}, not a node classifier: use tgx operator predict"
-            if isinstance(network, MNN)
-            else f"{path} holds a ShapeMatcher, not a node classifier: use tgx match predict"
+            f"{path} holds a ShapeMatcher, not a node classifier: use tgx match predict"
+            if isinstance(network, ShapeMatcher)
+            else f"{path} holds an MNN or a MultiscaleOperator, not a node classifier: "
+            "use tgx operator predict"
         )
     return network
 
