@@ -55,9 +55,8 @@ figure.savefig(out / "pde_pairs.png")
 # ## Put them in a file
 #
 # tgx reads an `.npz` file with the inputs under `x` and the targets under `y`. Each is `[samples, height,
-# width]`, or `[samples, channels, height, width]` for several fields. A side must be a multiple of 4, and a
-# power of two suits it best. tgx standardises the values itself, but V spans several orders of magnitude, so
-# we give it the logarithm.
+# width]`, or `[samples, channels, height, width]` for several fields. tgx standardises the values itself, but
+# V spans several orders of magnitude, so we give it the logarithm.
 np.savez(out / "pairs.npz", x=np.log(x), y=y)
 
 # ## Train
@@ -96,5 +95,5 @@ plot.fields(prediction, solve(V)).savefig(out / "pde_prediction.png")
 #
 # ## Where to go next
 #
-# - [Learning maps between fields](../operators.md) covers 1D grids, scattered points and the settings.
+# - [Learning maps between fields](../operators.md) covers other files and grids, time and the settings.
 # - [An H-matrix is a graph](../explained/h-matrix.md) explains how the network reaches across the grid.

@@ -7,6 +7,7 @@ refuse float64. A backend cannot be taken out of torch again, so it lives in a p
 
 import warnings
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import pytest
 import torch
@@ -75,12 +76,19 @@ class Backend(backend_registration.__dict__.get("_DummyBackendModule", object)):
         self.library.fallback(self.run, "PrivateUse1")
         self.kernels = torch.library.Library("aten", "IMPL")
         self.kernels.impl("_copy_from", self.copy, "PrivateUse1")
+        self.kernels.impl(
+            "convolution_overrideable", partial(self.run, aten.convolution.default), "PrivateUse1"
+        )
+        self.kernels.impl("convolution_backward_overrideable", self.convolve_back, "PrivateUse1")
         generator = torch.Generator
         torch.Generator = lambda device=None: generator()
         clone = torch.UntypedStorage.clone  # which deepcopy calls
         torch.UntypedStorage.clone = lambda own: (
             self.lend(clone(own.host)) if hasattr(own, "host") else clone(own)
         )
+
+    def convolve_back(self, grad, x, weight, *options):
+        return self.run(aten.convolution_backward.default, grad, x, weight, weight.shape[:1], *options)
 
     def get_amp_supported_dtype(self):
         return [torch.bfloat16, torch.float16]

@@ -231,15 +231,15 @@ def descriptors():
 
 
 def problems():
-    figure = new_figure(10, 4)
-    for column, name in zip(figure.subplots(2, 4).T, ("nlse1d", "ks1d", "nlse2d", "ks2d"), strict=True):
+    figure, names = new_figure(10, 4), ("nlse1d", "ks1d", "nlse2d", "ks2d", "darcy2d")
+    for column, name in zip(figure.subplots(2, 5).T, names, strict=True):
         pair = getattr(datasets, name)(1, progress=False)
         for ax, (field,), colormap in zip(column, pair, ("Blues_r", "inferno"), strict=True):
             ax.plot(field) if field.dim() == 1 else ax.imshow(field, cmap=colormap)
             ax.set(xticks=[], yticks=[], box_aspect=1)
         column[0].set_title(name)
-    figure.axes[0].set_ylabel("potential")
-    figure.axes[4].set_ylabel("solution")
+    figure.axes[0].set_ylabel("input")
+    figure.axes[5].set_ylabel("solution")
     return figure
 
 
