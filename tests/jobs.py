@@ -28,6 +28,13 @@ def operator(**options):
     return tasks.train_operator(data=(x, (x + x.roll(1, -1)).tanh()), **options)
 
 
+def rollouts(**options):
+    x = torch.randn(12, 1, 9, generator=torch.Generator().manual_seed(0))
+    states = torch.cat([x, x.tanh(), x.tanh().tanh(), x.tanh().tanh().tanh()], 1)
+    options = {"steps": 20, "width": 4, "depth": 1, "batch_size": 7, "device": "cpu"} | options
+    return tasks.train_operator(data=states, trajectories=True, **options)
+
+
 def match(**options):
     options = {"steps": 8, "width": 8, "depth": 1, "holdout": 0, "root": None, "device": "cpu"} | options
     return tasks.train_matcher(_shapes(), **options)

@@ -183,7 +183,12 @@ def operator(device):
         options = {"steps": 5, "rank": 2, "depth": 1, "leaf": 4, "optimizer": "adam", "progress": False}
         result = tasks.train_operator(data=data, device=device, **options)
         results += [result.relative_error, tasks.predict_operator(result.model, data[0], device=device)]
-    return results
+    states, options = (
+        on(device, torch.stack([x, x.tanh()], 1)),
+        options | {"rank": None, "width": 4, "leaf": 2},
+    )
+    model = tasks.train_operator(data=states, trajectories=True, device=device, **options).model
+    return [*results, tasks.predict_operator(model, x[:, ::2], steps=2, device=device)]
 
 
 @use("jobs")

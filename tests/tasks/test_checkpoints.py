@@ -22,6 +22,7 @@ JOBS = {
     "classify": jobs.classify,
     "precompute": partial(jobs.classify, model="jacobi", precompute=True, batch_size=16),
     "soap": jobs.operator,
+    "deep": jobs.rollouts,
     "nadam": partial(jobs.operator, optimizer="nadam"),
     "match": jobs.match,
     "match by the paper": partial(jobs.match, design="paper", width=None, depth=None, steps=5),

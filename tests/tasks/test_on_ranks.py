@@ -41,6 +41,7 @@ def check_classifiers():
 def check_operator():
     options = {"optimizer": "adam", "steps": 6}  # a batch of 7 does not divide evenly
     jobs.assert_same_weights(jobs.operator(distributed=True, **options), jobs.operator(**options), 1e-4)
+    jobs.assert_same_weights(jobs.rollouts(distributed=True, **options), jobs.rollouts(**options), 1e-4)
     with pytest.raises(ValueError, match="1 samples cannot be shared"):
         jobs.operator(distributed=True, batch_size=1)
 

@@ -26,7 +26,7 @@ class Train(Training):
     test: Path | None = None
     """Score on this file, which may have another resolution. By default a tenth of --data is held out."""
     x: Annotated[str | None, tyro.conf.arg(metavar="KEY")] = None
-    """The name of the inputs in the file. With a *, it stacks the arrays that match."""
+    """The name of the inputs in the file. a,b joins arrays as channels, and a * stacks them as samples."""
     y: Annotated[str | None, tyro.conf.arg(metavar="KEY")] = None
     """The name of the targets, or of the trajectories."""
     channels_last: tyro.conf.FlagCreatePairsOff[bool] = False

@@ -8,7 +8,7 @@ from tgx.graph import BoxTree
 from tgx.models._parts.field_network import FieldNetwork
 from tgx.models._parts.leaf_basis import LeafBasis
 from tgx.models._parts.levels import Level, levels_of
-from tgx.models._parts.resolution import at_resolution
+from tgx.models._parts.resolution import at_resolution, check_domain
 from tgx.nn.box_layer import check_tree, keep_indices
 from tgx.nn.folding import Folding
 
@@ -72,6 +72,7 @@ class MultiscaleOperator(FieldNetwork):
     def forward(self, v: Tensor) -> Tensor:
         is_batch = isinstance(v, Tensor) and v.dim() == len(self._field_shape) + 2
         if is_batch and self.tree.boundary and v.shape[2:] != self._field_shape:
+            check_domain(self._field_shape, tuple(v.shape[2:]))
             return at_resolution(self, v)
         return super().forward(v)
 

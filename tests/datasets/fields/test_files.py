@@ -148,3 +148,23 @@ def test_the_state_that_trajectories_start_from():
         times(X)
     with pytest.raises(ValueError, match="single time"):
         read_pairs(Y[:, :1], Layout(trajectories=True))
+
+
+def test_a_time_that_seems_to_be_last_is_refused():
+    with pytest.raises(ValueError, match="the time seems to be last"):
+        read_pairs(np.ones((4, 16, 16, 10)), Layout(trajectories=True))
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_arrays_are_joined_as_channels(last):
+    arrays, both = {"a": X, "b": Y}, np.stack([X, Y], 1)
+    assert read_pairs(arrays, Layout(x="a,b", y="a", channels_last=last)).x.tolist() == both.tolist()
+    assert (
+        read_pairs(arrays, Layout(y="a,b", trajectories=True, channels_last=last)).x.tolist()
+        == both[:, :, 0].tolist()
+    )
+
+
+def test_one_field_of_one_channel_that_is_last():
+    inputs = read_inputs(X[0, ..., None], 1, (9, 13), False, layout=Layout(channels_last=True))
+    assert (inputs.x.shape, inputs.single) == ((1, 1, 9, 13), True)

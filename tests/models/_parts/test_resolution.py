@@ -17,8 +17,8 @@ PLACES = {
 class TimesPlace(FieldNetwork):
     """u(s) = w(s) v(s), which shows where each node was taken to lie."""
 
-    def __init__(self, weight, boundary="zero", notes=None, residual=False):
-        super().__init__(periodic_grid(weight.shape, 1, boundary=boundary), 1, 1, None, residual, depth=1)
+    def __init__(self, weight, boundary="zero", notes=None):
+        super().__init__(periodic_grid(weight.shape, 1, boundary=boundary), 1, 1, None, False, depth=1)
         self.weight, self.trained_on = weight.flatten()[:, None], notes
 
     def _map(self, x):
@@ -63,11 +63,6 @@ def test_a_mask_stays_one():
     assert seen[0].unique().tolist() == [3, 12]
 
 
-def test_a_step_in_time_keeps_the_finer_grids_detail():
-    v = torch.randn(2, 1, 64).double()
-    assert_close(at_resolution(TimesPlace(torch.zeros(16), residual=True), v), v)
-
-
 def test_the_deep_network_takes_another_grid_itself():
     net, v = (
         MultiscaleOperator(periodic_grid((9, 5), 1, boundary="zero"), 2, 3, width=4),
@@ -76,3 +71,5 @@ def test_the_deep_network_takes_another_grid_itself():
     assert_close(net(v)[..., ::2, ::2], net(v[..., ::2, ::2]))
     with pytest.raises(ValueError, match=r"\[batch, 2, \*grid\]"):
         net(v[:, :1])
+    with pytest.raises(ValueError, match="9 × 17 is not a finer or coarser copy"):
+        net(v.mT)

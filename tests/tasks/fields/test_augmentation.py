@@ -25,7 +25,13 @@ def test_draws_all_the_symmetries_and_nothing_else(grid, periodic):
 
 def test_a_mirror_about_the_middle_node_with_a_change_of_sign():
     fields = torch.tensor([[[0.0, 1, 2, 3], [4, 5, 6, 7]]])
-    move = {"kind": "mirror", "axis": 0, "keeps_first": True, "fills_first": True, "odd": {"y": [[1, 0.5]]}}
+    move = {
+        "kind": "mirror",
+        "axis": 0,
+        "keeps_first": True,
+        "fills_first": True,
+        "odd": {"y": [[1, 2, 0.5]]},
+    }
     x, y = augment(fields, fields, [move], always=True)
     assert x.tolist() == [[[3, 3, 2, 1], [7, 7, 6, 5]]]
     assert y.tolist() == [[[0, 3, 2, 1], [-3, -6, -5, -4]]]

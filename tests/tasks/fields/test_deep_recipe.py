@@ -120,6 +120,8 @@ def test_leaves_are_as_large_as_the_targets_allow():
     assert choose_leaf(smooth, None, "zero", settings) == [8, 8]
     assert choose_leaf(torch.randn_like(smooth), None, "zero", settings) == [3, 3]
     assert choose_leaf(torch.randn_like(smooth), None, "periodic", settings) == [2, 2]
+    assert choose_leaf(torch.randn(2, 1, 31, 31, 31), None, "zero", settings) == [2, 2, 2]
+    assert min(choose_leaf(torch.randn(1, 1, 8, 8, 40_000), None, "zero", settings)) > 1
 
 
 @pytest.mark.parametrize("options", [{}, {"width": None, "rank": 2, "rollout": 1}])
@@ -135,6 +137,10 @@ def test_trajectories(options, tmp_path):
     assert result.relative_error == pytest.approx(errors[test].mean().item(), rel=1e-3)
     assert result.relative_error < 0.1 * result.baseline_error
     assert_close(predict_operator(tmp_path / "m", rolled[:, 2]), rolled[:, 3])
+    rippled = waves(60, 64) + 0.1 * (torch.arange(64) % 2)  # which the model's grid cannot hold
+    finer = predict_operator(tmp_path / "m", rippled, steps=6)
+    assert_close(finer, predict_operator(tmp_path / "m", waves(60, 64), steps=6))
+    assert_close(finer[..., ::4], rolled)
     assert predict_operator(tmp_path / "m", states[0, 0], steps=2).shape == (2, 16)
     assert (np.load(files["out"]).shape, Image.open(files["plot"]).n_frames) == ((60, 6, 16), 7)
 
@@ -142,8 +148,9 @@ def test_trajectories(options, tmp_path):
 def test_a_channel_that_stands_still_stays_exact():
     states = torch.randn(9, 3, 2, 8, 8)
     states[:, :, 1] = states[:, :1, 1]
-    model = train_operator(data=states, trajectories=True, **BRIEF).model
-    assert torch.equal(predict_operator(model, states[:, 0], steps=2)[:, :, 1], states[:, 1:, 1])
+    result = train_operator(data=states, trajectories=True, **BRIEF)
+    assert [result.relative_error, 0] == result.channel_errors
+    assert torch.equal(predict_operator(result.model, states[:, 0], steps=2)[:, :, 1], states[:, 1:, 1])
 
 
 def test_a_rollout_needs_matching_channels():

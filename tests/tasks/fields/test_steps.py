@@ -65,13 +65,17 @@ def check_deep_rollouts(device):
         imitate_cuda_graphs()
     settings = resolve("deep", "2d", OperatorSettings(weight_decay=0.1, optimizer="adam"), symmetric=False)
     for tree in periodic_grid((7, 5), 1), cluster_tree(torch.rand(20, 2), 4):
-        (windows,) = normalize_trajectories([torch.randn(4, 5, 1, *tree.field_shape)], 2)[2]
+        (windows,) = normalize_trajectories(
+            *torch.randn(4, 5, *tree.field_shape).split([1, 4], 1), [torch.arange(4)], 2
+        )[2]
         model = Rollout(MultiscaleOperator(tree, width=4, depth=1, residual=True), 2, 4).to(device)
         steps = [kind(deepcopy(model), windows.to(device), settings, True) for kind in (Step, GraphedStep)]
         for _ in range(6):
             batch = torch.randperm(12, device=device)[:8]
             torch.testing.assert_close(*(step(batch, 1e-3) for step in steps), rtol=1e-2, atol=0)
-        steps[1].augment_with([{"kind": "mirror", "axis": 0, "keeps_first": True, "odd": {"x": [[0, 0.1]]}}])
+        steps[1].augment_with(
+            [{"kind": "mirror", "axis": 0, "keeps_first": True, "odd": {"x": [[0, 1, 0.1]]}}]
+        )
         assert len({steps[1](batch, 0.0).item() for _ in range(8)}) > 4
 
 

@@ -1,7 +1,10 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 
 from tgx.tasks import train_operator
+from tgx.tasks.fields import symmetries
 from tgx.tasks.fields.augmentation import name_of
 from tgx.tasks.fields.samples import fit_normalization
 from tgx.tasks.fields.symmetries import confirm_symmetries
@@ -43,3 +46,34 @@ def test_training_takes_them_and_a_checkpoint_keeps_them(tmp_path):
         train_operator(**options).symmetries == train_operator(**options).symmetries == MIRRORS[1:] + SHIFTS
     )
     assert train_operator(**options | {"checkpoint": None, "augment": False}).symmetries == []
+
+
+def heat(x, drift=0.0):
+    k = torch.fft.rfftfreq(32, 1 / 32)
+    return torch.fft.irfft(torch.fft.rfft(x) * torch.exp(-0.02 * k**2 - 2j * torch.pi * k * drift / 32))
+
+
+def test_a_slight_breach_is_found_once_the_error_is_low():
+    x, found = heat(torch.randn(60, 32)), []
+
+    def spy(*arguments):
+        found.append(list(map(name_of, moves := confirm_symmetries(*arguments))))
+        return moves
+
+    with patch.multiple(symmetries, confirm_symmetries=spy, OVERFITTED=0, FEWEST_EPOCHS=0):
+        result = train_operator(
+            data=(x, heat(x, 0.1)), boundary="periodic", width=8, depth=1, steps=250, lr=0.02, batch_size=16
+        )
+    assert found[0][0].startswith(MIRRORS[0])
+    assert result.symmetries == SHIFTS[:1]
+
+
+def test_a_change_of_sign_reaches_every_time_of_a_rollout():
+    states = [heat(torch.randn(200, 32))]
+    for _ in range(4):
+        states.append(heat(states[-1] + 0.3 * states[-1] * slope(states[-1], 1)))
+    options = {"boundary": "periodic", "width": 8, "depth": 1, "steps": 200, "lr": 0.03, "batch_size": 8}
+    with patch.multiple(symmetries, OVERFITTED=0, FEWEST_EPOCHS=0, AS_WELL=1.5):
+        result = train_operator(data=torch.stack(states, 1), trajectories=True, **options)
+    assert "mirroring axis 0 with a change of sign" in result.symmetries
+    assert result.relative_error < 0.05

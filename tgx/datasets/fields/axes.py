@@ -31,6 +31,12 @@ class Layout:
         if self.time_last and not self.trajectories:
             raise ValueError("time_last is for trajectories")
 
+    @property
+    def channel_axis(self) -> int:
+        if self.channels_last:
+            return -1 - self.time_last
+        return 1 + (self.trajectories and not self.time_last)
+
 
 class Axes(NamedTuple):
     """An array with the role of each of its axes: s, t, c, or g for one of the grid's."""
@@ -86,6 +92,11 @@ def find_axes(arrays: list[Array], layout: Layout, points: int | None = None) ->
         where = f"on the {points} points, as pos has {points} points" if points else f"on one {dim}D grid"
         raise ValueError(f"{shapes}, but must be {wanted} {where}" + f"; {LAST}" * could_be_last)
     is_guess = not (points or layout.dim or layout.channels_last)
+    sizes = arrays[0].shape[1:]
+    if is_guess and timed and not layout.time_last and len(sizes) == 3 and sizes[0] == sizes[1] != sizes[2]:
+        raise ValueError(
+            f"{shapes}: the time seems to be last. Give --time-last, or --dim if the time is the second axis"
+        )
     if is_guess and len(frames[0]) > 1 and frames[0][-1] < SHORTEST_GRID_AXIS <= frames[0][-2]:
         raise ValueError(f"{shapes}: {LAST}, or --dim if that axis is the grid's")
     return [Axes(a, _roles(len(f), dim, layout)) for a, f in zip(arrays, frames, strict=True)]

@@ -33,7 +33,7 @@ class Array(NamedTuple):
 
 
 class Arrays:
-    """Arrays by name. A name with ``*`` stacks all that it matches, as for a group to each sample."""
+    """Arrays by name."""
 
     def __init__(self, openers: Mapping[str, Callable[[], Array]]) -> None:
         self.openers = openers
@@ -41,26 +41,31 @@ class Arrays:
     def __contains__(self, name: str) -> bool:
         return name in self.openers
 
-    def __getitem__(self, name: str) -> Array:
+    def get(self, name: str, channel_axis: int = 1) -> Array:
+        """Names with commas between them are stacked as channels, and all that match a ``*`` as samples."""
         if name in self or (name := name.lstrip("/")) in self:
             return self.openers[name]()
-        # Shorter names first, so that sample 10 comes after sample 9.
-        names = sorted(
-            (key for key in self.openers if fnmatchcase(key, name)), key=lambda key: (len(key), key)
-        )
-        if not names:
+        if "," in name:
+            return _stacked(name, [self.get(part.strip()) for part in name.split(",")], channel_axis)
+        if not (names := [key for key in self.openers if fnmatchcase(key, name)]):
             held = ", ".join(key[:30] for key in list(self.openers)[:LISTED]) or "no arrays"
             more = f" and {len(self.openers) - LISTED} more" * (len(self.openers) > LISTED)
             raise ValueError(f"no array is named {name}; it holds {held}{more}")
-        first, *_ = parts = [self.openers[key]() for key in names]
-        if odd := next((part for part in parts if part.shape != first.shape), None):
-            raise ValueError(
-                f"{first.name} has the shape {list(first.shape)}, but {odd.name} {list(odd.shape)}"
-            )
-        check_limit("it", len(parts) * math.prod(first.shape), "values in one array")
-        return Array(
-            name, (len(parts), *first.shape), lambda at: np.stack([p.read(at[1:]) for p in parts[at[0]]])
-        )
+        names.sort(key=lambda key: (len(key), key))  # so that sample 10 comes after sample 9
+        return _stacked(name, [self.openers[key]() for key in names], 0)
+
+
+def _stacked(name: str, parts: list[Array], axis: int) -> Array:
+    shape = parts[0].shape
+    if odd := next((part for part in parts if part.shape != shape), None):
+        raise ValueError(f"{parts[0].name} has the shape {list(shape)}, but {odd.name} {list(odd.shape)}")
+    check_limit("it", len(parts) * math.prod(shape), "values in one array")
+    axis %= len(shape) + 1
+
+    def read(at: Slices) -> np.ndarray:
+        return np.stack([part.read(at[:axis] + at[axis + 1 :]) for part in parts[at[axis]]], axis)
+
+    return Array(name, (*shape[:axis], len(parts), *shape[axis:]), read)
 
 
 def in_memory(values: Mapping[str, Any]) -> Arrays:

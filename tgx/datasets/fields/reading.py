@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,13 +51,12 @@ def read_pairs(source: Any, layout: Layout = PLAIN) -> Pairs:
         source = {
             name: each for name, each in zip(("x", "y", "pos"), source, strict=False) if each is not None
         }
-        layout = replace(layout, x="x" if "x" in source else None, y="y")
     elif layout.trajectories and isinstance(source, np.ndarray | Tensor):
         source = {"y": source}
     elif not isinstance(source, str | os.PathLike | Mapping):
         raise TypeError("data must be a path, (x, y) or (x, y, pos)")
     with _opened(source) as arrays:
-        pos = read_positions(arrays["pos"].whole()) if "pos" in arrays else None
+        pos = read_positions(arrays.get("pos").whole()) if "pos" in arrays else None
         if pos is not None and (layout.dim or layout.subsample > 1):
             raise ValueError(
                 f"{'dim' if layout.dim else 'subsample'} is for grids, but pos makes these scattered points"
@@ -86,10 +84,10 @@ def read_inputs(
     digits of a wider dtype.
     """
     with _opened(source if isinstance(source, str | os.PathLike) else {"x": source}) as arrays:
-        pos = read_positions(arrays["pos"].whole()) if scattered and "pos" in arrays else None
-        array = arrays[
-            layout.x or next((n for n in (usual_name, "x", _only_name(arrays)) if n and n in arrays), "x")
-        ]
+        pos = read_positions(arrays.get("pos").whole()) if scattered and "pos" in arrays else None
+        names = usual_name, "x", _only_name(arrays)
+        name = layout.x or next((n for n in names if n and n.split(",")[0] in arrays), "x")
+        array = arrays.get(name, -1 if layout.channels_last else -1 - len(field))
         axes = _input_axes(array, channels, field, scattered, layout.channels_last)
         x = axes.read(layout.subsample)
         dtype = np.float64 if double and _is_wide(x) else np.float32
@@ -121,7 +119,7 @@ def _only_name(arrays: Arrays) -> str | None:
 
 
 def _pairs(arrays: Arrays, layout: Layout, points: int | None) -> tuple[list[Axes], Tensor, Tensor]:
-    x, y = arrays[layout.x or "x"], arrays[layout.y or "y"]
+    x, y = (arrays.get(name, layout.channel_axis) for name in (layout.x or "x", layout.y or "y"))
     found = find_axes([x, y], layout, points)
     if x.shape[0] != y.shape[0]:
         raise ValueError(f"{x.name} has {x.shape[0]} samples, but {y.name} has {y.shape[0]}")
@@ -133,41 +131,38 @@ def _trajectories(arrays: Arrays, layout: Layout, points: int | None) -> tuple[l
     """With two arrays, x is the state that y's times start from."""
     start = layout.x if layout.y else "x" if layout.x is None and "x" in arrays and "y" in arrays else None
     name = layout.y or layout.x or ("y" if "y" in arrays else _only_name(arrays) or "y")
-    (axes,) = find_axes([arrays[name]], layout, points)
+    (axes,) = found = find_axes([arrays.get(name, layout.channel_axis)], layout, points)
     states = axes.read(layout.subsample)
     if start:
-        first = Axes(arrays[start], axes.roles.replace("t", ""))
+        first = Axes(arrays.get(start, -1 if layout.channels_last else 1), axes.roles.replace("t", ""))
         wanted = tuple(size for size, role in zip(axes.array.shape, axes.roles, strict=True) if role != "t")
-        if first.array.shape == wanted:
-            first_state = first.read(layout.subsample)
-            if (
-                not np.abs(first_state - 1.0 * states[:, 0]).max()
-                <= SAME_STATE * np.abs(1.0 * first_state).max()
-            ):
-                if layout.x is None and np.isfinite(states[:, 0]).all():
-                    raise ValueError(
-                        "x is not the first state of y. Give --x x --y y if it comes a step before that, or "
-                        "--y y to leave it out"
-                    )
-                states = np.concatenate([first_state[:, None], states], 1)
-        elif layout.x or first.array.shape[0] == wanted[0]:
+        if first.array.shape != wanted:
             raise ValueError(
                 f"{start} has the shape {list(first.array.shape)}, but a state of {name} has {list(wanted)}. "
                 f"Give only --y {name} to leave it out"
             )
+        _finite(first_state := 1.0 * first.read(layout.subsample), start, np.float32)
+        if np.abs(first_state - states[:, 0]).max() > SAME_STATE * np.abs(first_state).max():
+            if layout.x is None:
+                raise ValueError(
+                    "x is not the first state of y. Give --x x --y y if it comes a step before that, or "
+                    "--y y to leave it out"
+                )
+            found, states = [first, axes], np.concatenate([first_state[:, None], states], 1)
     if states.shape[1] < 2:
         raise ValueError(f"{name} has a single time, but a trajectory needs two or more")
     fields = _fields(states, name, 2)
-    return [axes], fields[:, 0], fields[:, 1:].flatten(1, 2)
+    return found, fields[:, 0], fields[:, 1:].flatten(1, 2)
 
 
 def _input_axes(array: Array, channels: int, field: tuple[int, ...], scattered: bool, last: bool) -> Axes:
     grid = "g" * len(field)
     frame = f"{grid}c" if last else f"c{grid}"
-    options = [f"s{frame}", frame] if channels > 1 else [f"s{grid}", f"s{frame}", grid]
+    options = [f"s{frame}", frame] if channels > 1 else [f"s{grid}", f"s{frame}", grid, frame]
     for roles in (roles for roles in options if len(roles) == len(array.shape)):
         axes = Axes(array, roles)
-        if axes.sizes("c") in ((), (channels,)) and (axes.grid == field or not scattered):
+        is_grid = not scattered and (min(axes.grid) > 1 or min(field) == 1)
+        if axes.sizes("c") in ((), (channels,)) and (axes.grid == field or is_grid):
             return axes
     one = (*field, channels) if last else (channels, *field)
     sizes = ", ".join(map(str, one if channels > 1 else field))

@@ -4,6 +4,7 @@ Its levels belong to the domain, not to the grid. So the input is carried to the
 back, by cubic interpolation, which must know where the nodes of both grids lie.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,16 +13,28 @@ from torch import Tensor
 from tgx.models._parts.field_network import FieldNetwork
 
 STENCIL = 4
+SAME_PROPORTIONS = 1.25  # the most that two axes of a grid may differ in how much finer they are
 
 
-def at_resolution(network: FieldNetwork, v: Tensor, nodes: str | None = None) -> Tensor:
-    """The network's output for ``[batch, channels, *grid]``, on that grid.
+def check_domain(own: tuple[int, ...], given: tuple[int, ...], advice: str = "") -> None:
+    """A grid of other proportions is more likely transposed, or another domain, than refined."""
+    ratios = [new / old for new, old in zip(given, own, strict=False)]
+    is_tiny = any(new != old and new < STENCIL for new, old in zip(given, own, strict=False))
+    if len(given) != len(own) or is_tiny or max(ratios) > SAME_PROPORTIONS * min(ratios):
+        new, old = (" × ".join(map(str, grid)) for grid in (given, own))
+        raise ValueError(f"a grid of {new} is not a finer or coarser copy of the model's {old}{advice}")
+
+
+def at_resolution(
+    network: FieldNetwork, v: Tensor, nodes: str | None = None, run: Callable[[Tensor], Tensor] | None = None
+) -> Tensor:
+    """The network's output for ``[batch, channels, *grid]``, on that grid. ``run`` may call it many times.
 
     By ``nodes``, node i of n lies at i / (n - 1) for "ends", i / n for "start" or (i + ½) / n for "centres".
     """
     own, given = network.tree.field_shape, tuple(v.shape[2:])
     if given == own:
-        return network(v)
+        return (run or network)(v)
     if v.size(1) != network.in_channels or not v.is_floating_point() or 0 in given:
         raise ValueError(
             f"the input must be [batch, {network.in_channels}, *grid] floats, "
@@ -39,14 +52,9 @@ def at_resolution(network: FieldNetwork, v: Tensor, nodes: str | None = None) ->
     for channel, seen in enumerate(notes.get("inputs", [])):
         if seen["is_mask"]:
             x[:, channel] = torch.where(2 * x > low + high, high, low)[:, channel]
-    y = network(x)
-    has_axis = y.dim() == x.dim()
+    y = (run or network)(x)
     back = [(_count(m) - shift) / scale for m, (shift, scale) in zip(given, places, strict=True)]
-    if network.arguments["residual"]:  # the input keeps the detail that the network's grid cannot hold
-        u = v + _resample(y.view_as(x) - x, back, periodic)
-    else:
-        u = _resample(y if has_axis else y.unsqueeze(1), back, periodic)
-    return u if has_axis else u.squeeze(1)
+    return _resample(y, back, periodic) if y.dim() == x.dim() else _resample(y[:, None], back, periodic)[:, 0]
 
 
 def _places(

@@ -12,7 +12,8 @@ from torch import Tensor
 # - "swap" of its two "axes".
 # - "mirror" of its "axis". With "keeps_first", node i goes to n - i and the first stays, as suits a grid that
 #   stores only one of its ends. With "fills_first" as well, the first node of x takes its neighbour's value.
-#   "odd" has, for "x" and "y", pairs of a channel that changes sign and its normalised value of zero.
+#   "odd" has, for "x" and "y", each channel that changes sign: its number, the channels of one time, and its
+#   normalised value of zero.
 Move = dict[str, Any]
 
 
@@ -62,8 +63,9 @@ def augment(x: Tensor, y: Tensor, moves: list[Move], *, always: bool = False) ->
     def moved(name: str, fields: Tensor, index: Tensor) -> Tensor:
         values = fields.flatten(2).gather(2, index[:, None].expand(-1, fields.size(1), -1))
         for axis, mirror in mirrors.items():
-            for channel, zero in mirror.get("odd", {}).get(name, []):
-                values[:, channel] -= 2 * flips[axis] * (values[:, channel] - zero)
+            for channel, channels, zero in mirror.get("odd", {}).get(name, []):
+                odd = values[:, channel::channels]
+                odd -= 2 * flips[axis, :, None] * (odd - zero)
         return values.view_as(fields)
 
     return moved("x", x, of_x), moved("y", y, of_y)

@@ -14,36 +14,24 @@ from tgx.tasks.fields.scores import Scores, relative_errors, score
 from tgx.tasks.fields.settings import Nodes
 from tgx.tasks.fields.trajectories import Rollout
 
-SAME_PROPORTIONS = 1.25  # the most that two axes of a grid may differ in how much finer they are
-FEWEST_NODES = 4
-
 
 class _OnAnyGrid(Module):
-    def __init__(self, network: FieldNetwork, nodes: Nodes | None) -> None:
+    """A rollout stays on the network's own grid, so that it is interpolated only once."""
+
+    def __init__(self, network: FieldNetwork, steps: int | None, nodes: Nodes | None) -> None:
         super().__init__()
         self.network, self.nodes = network, nodes
+        self.run = Rollout(network, steps, steps) if steps else network
 
     def forward(self, x: Tensor) -> Tensor:
-        return at_resolution(self.network, x, self.nodes).view(len(x), -1, *x.shape[2:])
+        return at_resolution(self.network, x, self.nodes, self.run).view(len(x), -1, *x.shape[2:])
 
 
 def run_network(
     network: FieldNetwork, x: Tensor, steps: int | None, nodes: Nodes | None = None, progress: bool = False
 ) -> Tensor:
     """``[samples, channels, *field]``, with the states of a rollout along the channels."""
-    model: Module = _OnAnyGrid(network, nodes)
-    return apply_in_chunks((Rollout(model, steps, steps) if steps else model).eval(), x, progress)
-
-
-def check_domain(own: tuple[int, ...], given: tuple[int, ...], advice: str = "") -> None:
-    """A grid of other proportions is more likely transposed, or another domain, than refined."""
-    grids = [" × ".join(map(str, grid)) for grid in (given, own)]
-    ratios = [new / old for new, old in zip(given, own, strict=False)]
-    is_tiny = any(new != old and new < FEWEST_NODES for new, old in zip(given, own, strict=False))
-    if len(given) != len(own) or is_tiny or max(ratios) > SAME_PROPORTIONS * min(ratios):
-        raise ValueError(
-            f"a grid of {grids[0]} is not a finer or coarser copy of the model's {grids[1]}{advice}"
-        )
+    return apply_in_chunks(_OnAnyGrid(network, steps, nodes).eval(), x, progress)
 
 
 def evaluate(
@@ -64,7 +52,11 @@ def evaluate(
     mean = known.mean(0, dtype=torch.float64).expand_as(y)
     if plot is not None:
         _draw_median_sample(plot, by_channel(prediction), by_channel(y), pairs.pos)
-    return score(by_channel(prediction), by_channel(y)), score(by_channel(mean), by_channel(y))
+    # A coefficient that stands still along a trajectory would flatter the score of all channels together.
+    moves = (by_channel(y) != x[:, :, None]).transpose(0, 1).flatten(1).any(1) if steps else None
+    counted = moves if moves is not None and moves.any() else slice(None)
+    errors, baseline = (score(by_channel(each), by_channel(y), counted) for each in (prediction, mean))
+    return errors, baseline
 
 
 def _draw_median_sample(path: StrPath, prediction: Tensor, y: Tensor, pos: Tensor | None) -> None:

@@ -30,6 +30,7 @@ CHUNK_VALUES = 2**17  # input values in one forward pass of an evaluation
 MOST_VALIDATIONS = 50
 # A forward pass costs under half a step, so this keeps validation below 3% of the time.
 TRAINED_PER_VALIDATED = 16
+NEVER = 2.0  # as a share of the budget
 REPORT_SECONDS = 0.5
 DIVERGED = 10  # times the error of the untrained model, or of predicting the mean
 USEFUL = 0.9  # of the error of predicting the mean
@@ -89,16 +90,25 @@ def fit_fields(
         best.error, best.state = state["best"]["error"], state["best"]["weights"]
         at = _Position(**state["position"])
         clock = Clock(budget, at, ranks, device)
-        step.augment_with(step.moves if at.confirmed is None else at.confirmed)
-
-    def look_for_symmetries() -> None:
-        if (
-            at.done * size >= symmetries.FEWEST_EPOCHS * train.size
-            and best.latest < symmetries.LEARNED * best.untrained
-            and best.latest > symmetries.OVERFITTED * best.error_on(train.first(validation.size))
-        ):
-            at.confirmed = symmetries.confirm_symmetries(best.error_on, validation, periodic, scales)
+        if at.confirmed and at.paused_at == NEVER:
             step.augment_with(at.confirmed)
+
+    def look_for_symmetries(spent: float) -> None:
+        if at.confirmed is None:
+            is_due = (
+                at.done * size >= symmetries.FEWEST_EPOCHS * train.size
+                and best.latest < symmetries.LEARNED * best.untrained
+                and best.latest > symmetries.OVERFITTED * best.error_on(train.first(validation.size))
+            )
+        else:
+            is_due = spent >= at.paused_at + symmetries.PAUSE
+        if is_due:
+            at.confirmed = symmetries.confirm_symmetries(best.error_on, validation, periodic, scales)
+            at.tested_error, at.paused_at = best.latest, NEVER
+            step.augment_with(at.confirmed)
+        elif step.moves and best.latest < symmetries.FALLEN * at.tested_error:
+            at.paused_at = spent
+            step.augment_with([])
 
     def save() -> None:
         state = {"weights": model.state_dict(), "optimizer": moments_of(step.optimizer), "position": vars(at)}
@@ -125,8 +135,8 @@ def fit_fields(
             ):
                 best.update(at.done)
                 at.validated, at.validated_at = at.done, spent
-                if settings.augment is None and at.confirmed is None and not at.is_over:
-                    look_for_symmetries()
+                if settings.augment is None and not at.is_over:
+                    look_for_symmetries(spent)
                 clock.read()
             if at.elapsed >= report:
                 report = at.elapsed + REPORT_SECONDS
@@ -144,7 +154,7 @@ def fit_fields(
     model.zero_grad()
     model.load_state_dict(best.state)
     model.eval()
-    return Fit(best.error, at.done, clock.read(), step.moves)
+    return Fit(best.error, at.done, clock.read(), at.confirmed or step.moves)
 
 
 @torch.no_grad()
@@ -205,6 +215,8 @@ class _Position(Position):
     validated_at: float = 0.0  # as a share of the budget
     order: Tensor | None = None  # of this epoch's samples
     confirmed: list[Move] | None = None  # the symmetries, once they have been tested
+    tested_error: float = 0.0
+    paused_at: float = NEVER  # when training went on without them, to test them again
 
     def next_batch(self, count: int, size: int, device: torch.device) -> Tensor:
         """All are of one size, as a CUDA graph needs."""

@@ -18,7 +18,8 @@ from tgx.tasks.fields.settings import Boundary, OperatorSettings
 Leaf = int | list[int]
 
 MNN_LEAF = 4.5
-LARGEST_SIDE, FEWEST_LEAVES = 16, 16  # along an axis, for the deep network
+LARGEST_SIDE = 16
+FEWEST_LEAVES = {1: 16, 2: 16, 3: 7}  # along an axis of the deep network's grid, by the number of axes
 LOST = 3e-3  # of the targets' spread, which half of its channels may fail to hold
 MOST_VALUES, MOST_LEAF_VALUES = 2**21, 1024  # that are looked at
 
@@ -50,12 +51,13 @@ def choose_leaf(y: Tensor, pos: Tensor | None, boundary: Boundary, settings: Ope
     if settings.leaf:
         return settings.leaf
     if pos is not None:
-        return max(2, min((settings.width or 0) // y.size(1), len(pos) // FEWEST_LEAVES))
+        return max(2, min((settings.width or 0) // y.size(1), len(pos) // FEWEST_LEAVES[1]))
     grid = list(y.shape[2:])
     if not settings.width:
         return next(leaf for leaf in _mnn_leaves(grid) if _is_allowed(grid, leaf))
     # The largest leaves are the quickest, as long as the channels can hold the targets' detail.
     leaves = [leaf for leaf in _deep_leaves(grid, boundary == "periodic") if _is_allowed(grid, leaf)]
+    leaves = leaves or [next(leaf for leaf in _mnn_leaves(grid) if _is_allowed(grid, leaf))]
     y = y[: max(2, MOST_VALUES // y[0].numel())]
     y = (y.transpose(1, -1) - moments(y)[0]) / moments(y)[1].where(moments(y)[1] > 0, torch.inf)
     for smaller, larger in pairwise(leaves):
@@ -87,7 +89,7 @@ def _deep_leaves(grid: list[int], periodic: bool) -> Iterator[list[int]]:
     """In ascending order. A short last leaf would put a seam in a periodic axis."""
 
     def side_for(size: int, most: int) -> int:
-        most = max(1, min(most, size // FEWEST_LEAVES))
+        most = max(1, min(most, size // FEWEST_LEAVES[len(grid)]))
         return (
             next((side for side in range(most, most // 2, -1) if size % side == 0), most)
             if periodic

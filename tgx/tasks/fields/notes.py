@@ -11,20 +11,24 @@ from tgx.tasks.fields.input_range import describe_inputs
 
 ON_A_WALL = 0.02  # of the targets' largest spread among the samples
 INSIDE = 4  # times the spread on a wall
-MOST_SAMPLES = 256
+MOST_SAMPLES, MOST_CHANNELS = 64, 8
 
 
 def take_notes(pairs: Pairs, train: Tensor, inputs: Tensor, layout: Layout) -> dict[str, Any]:
-    """``inputs`` are all that the model sees of the training samples."""
+    """``inputs`` stand for all that the model sees of the training samples."""
     wide = [name for name, fields in (("x", pairs.x), ("y", pairs.y)) if fields.dtype == torch.float64]
     notes = {"inputs": describe_inputs(inputs), "float64": wide, "channels_last": layout.channels_last}
-    if layout.x and not layout.trajectories:
+    if layout.x and (layout.y or not layout.trajectories):
         notes["x"] = layout.x
     if layout.subsample > 1:
         reaches_the_end = all((size - 1) % layout.subsample == 0 for size in pairs.full_grid)
         notes |= {"full_grid": list(pairs.full_grid), "subsample": layout.subsample}
         return notes | {"nodes": "ends" if reaches_the_end else "start"}
-    return notes if pairs.pos is not None else notes | {"nodes": _find_nodes(pairs.y[train[:MOST_SAMPLES]])}
+    return (
+        notes
+        if pairs.pos is not None
+        else notes | {"nodes": _find_nodes(pairs.y[train[:MOST_SAMPLES], -MOST_CHANNELS:])}
+    )
 
 
 def _find_nodes(y: Tensor) -> str:

@@ -15,8 +15,9 @@ from tgx.datasets.fields.axes import Layout
 from tgx.datasets.fields.reading import read_inputs, read_positions
 from tgx.models._parts.field_network import FieldNetwork
 from tgx.models._parts.files import own_copy
+from tgx.models._parts.resolution import check_domain
 from tgx.tasks import outputs
-from tgx.tasks.fields.evaluation import check_domain, check_finite, run_network
+from tgx.tasks.fields.evaluation import check_finite, run_network
 from tgx.tasks.fields.input_range import FORCE, check_inputs
 from tgx.tasks.fields.positions import match_positions
 from tgx.tasks.fields.settings import Nodes

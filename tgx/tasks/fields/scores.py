@@ -15,11 +15,12 @@ class Scores(NamedTuple):
     channels: list[float]
 
 
-def score(prediction: Tensor, y: Tensor) -> Scores:
+def score(prediction: Tensor, y: Tensor, counted: Tensor | slice) -> Scores:
+    """Only the ``counted`` channels are in the score of all together."""
     channels = [
         relative_errors(*pair).mean().item() for pair in zip(prediction.unbind(1), y.unbind(1), strict=True)
     ]
-    return Scores(relative_errors(prediction, y).mean().item(), channels)
+    return Scores(relative_errors(prediction[:, counted], y[:, counted]).mean().item(), channels)
 
 
 def relative_errors(prediction: Tensor, y: Tensor) -> Tensor:

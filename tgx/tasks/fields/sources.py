@@ -14,7 +14,7 @@ from tgx._storage import StrPath
 from tgx.datasets.fields.axes import Layout
 from tgx.datasets.fields.problems import PROBLEMS
 from tgx.datasets.fields.reading import Pairs, read_pairs
-from tgx.tasks.fields.evaluation import check_domain
+from tgx.models._parts.resolution import check_domain
 from tgx.tasks.fields.positions import match_positions
 from tgx.tasks.fields.settings import SAMPLES, Problem
 

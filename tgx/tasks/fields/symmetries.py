@@ -2,10 +2,12 @@
 
 Such a model does as well on moved validation pairs as on the pairs themselves only if the move is a symmetry.
 The test waits until the model does better on its training samples than on new ones. Until then more samples
-would not help, and it may not yet have learned what breaks a symmetry.
+would not help, and it may not yet have learned what breaks a symmetry. A breach below the error of the time
+can pass, so each time the error halves, the model trains a while without the moves and is tested again.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import product
 
 from torch import Tensor
 
@@ -15,6 +17,8 @@ from tgx.tasks.fields.samples import Normalization, Samples
 FEWEST_EPOCHS = 5
 OVERFITTED = 1.1  # the validation error over the training error
 LEARNED = 0.5  # of the error of an untrained model
+FALLEN = 0.5  # of the error at the last test
+PAUSE = 0.03  # of the budget
 AS_WELL = 1.15  # the error on moved pairs over that on the pairs themselves
 MOST_SAMPLES = 128
 MOST_ODD_CHANNELS = 4  # with more, a mirror changes the sign of all or of none
@@ -28,29 +32,27 @@ def confirm_symmetries(
     x, y, weight = validation.first(MOST_SAMPLES)
     allowed, confirmed = AS_WELL * error_on(Samples(x, y, weight)), []
     for plain in all_moves(tuple(x.shape[2:]), periodic):
-        ways = list(_mirrors(plain, periodic, scales, y.size(1))) if plain["kind"] == "mirror" else [plain]
+        ways = list(_mirrors(plain, periodic, scales)) if plain["kind"] == "mirror" else [plain]
         errors = [error_on(Samples(*augment(x, y, [way], always=True), weight)) for way in ways]
         if min(errors) <= allowed:
             confirmed.append(ways[errors.index(min(errors))])
     return confirmed
 
 
-def _mirrors(plain: Move, periodic: bool, scales: Normalization | None, outputs: int) -> Iterator[Move]:
+def _mirrors(plain: Move, periodic: bool, scales: Normalization | None) -> Iterator[Move]:
     placings = [{"keeps_first": False}, {"keeps_first": True}]
     placings += [{"keeps_first": True, "fills_first": True}] * (not periodic)
     odd_x, odd_y = ([[]], [[]]) if scales is None else (_odd_sets(*scales[:2]), _odd_sets(*scales[2:4]))
-    times = range(0, outputs, outputs if scales is None else len(scales.y_mean))  # of a trajectory's targets
-    for placing in placings:
-        for of_x in odd_x:
-            for of_y in odd_y:
-                repeated = [[first + channel, zero] for first in times for channel, zero in of_y]
-                yield plain | placing | {"odd": {"x": of_x, "y": repeated}}
+    for placing, of_x, of_y in product(placings, odd_x, odd_y):
+        yield plain | placing | {"odd": {"x": of_x, "y": of_y}}
 
 
 def _odd_sets(mean: Tensor, std: Tensor) -> list[list[list]]:
     """No channel, each single one, and all of them."""
     zeros = [
-        [channel, zero] for channel, zero in enumerate((-mean / std).tolist()) if abs(zero) < FARTHEST_ZERO
+        [channel, len(mean), zero]
+        for channel, zero in enumerate((-mean / std).tolist())
+        if abs(zero) < FARTHEST_ZERO
     ]
     singles = [[each] for each in zeros] if 1 < len(zeros) <= MOST_ODD_CHANNELS else []
     return [[], *singles, *[zeros] * bool(zeros)]

@@ -44,7 +44,7 @@ from tgx.tasks.fields.trajectories import (
     Windows,
     changes_of,
     normalize_trajectories,
-    states_of,
+    some_states,
     validated_steps,
 )
 from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
@@ -210,8 +210,7 @@ def train_operator(
             originals = find_originals(pairs.x, pairs.y[:, -pairs.x.size(1) :] if trajectories else pairs.y)
         train, validation, held_out = split_originals(originals, seed, tests=tested is None)
         different = train[originals[train] == train]
-        seen = pairs.x[different], pairs.y[different]
-        seen = changes_of(*seen) if trajectories else seen
+        seen = changes_of(*pairs[:2], different) if trajectories else (pairs.x[different], pairs.y[different])
 
         boundary = boundary or held.get("boundary") or ("zero" if problem == "darcy2d" else None)
         if boundary is None and problem is None and pairs.pos is None:
@@ -237,9 +236,7 @@ def train_operator(
         job |= {"rules": rules, "recipe": recipe, **vars(chosen), "leaves": leaf, "test": tested is not None}
         record.claim(job | {"data": None if problem or not checkpoint else fingerprint(pairs[:3])})
 
-        inputs = states_of(pairs.x[train], pairs.y[train]).flatten(0, 1) if times else pairs.x[train]
-        notes = take_notes(pairs, train, inputs, layout)
-        del inputs
+        notes = take_notes(pairs, train, some_states(*pairs[:2], train) if times else pairs.x[train], layout)
         with Stop(ranks) as stop:
             fit = fit_fields(
                 trained,
@@ -254,7 +251,8 @@ def train_operator(
                 stop=stop,
             )
             if times:  # the model gives a step's change
-                scales = scales._replace(y_mean=0 * scales.x_std, y_std=model.y_std.cpu() * scales.x_std)
+                change = (model.y_std.cpu() * scales.x_std).clamp(min=torch.finfo(torch.float32).tiny)
+                scales = scales._replace(y_mean=0 * change, y_std=change)
             model.set_normalization(*scales[:4])
             model.channel_axis, model.trained_on = pairs.channel_axis, notes
             stop.save(model, out)
@@ -314,9 +312,7 @@ def _prepare(
     """The module to train, the first part's scales, and all parts normalised."""
     x, y, kind = pairs.x, pairs.y, settings.normalize
     if settings.rollout:
-        scales, change, windows = normalize_trajectories(
-            [states_of(x[p], y[p]) for p in parts], settings.rollout
-        )
+        scales, change, windows = normalize_trajectories(x, y, parts, settings.rollout)
         model.y_std.copy_(change)
         return Rollout(model, settings.rollout, validated_steps(y.size(1) // x.size(1))), scales, windows
     if rules == 1:

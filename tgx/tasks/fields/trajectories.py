@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from tgx.tasks.fields.samples import CONSTANT_SCALE, Normalization, Samples, fit_normalization, moments
+from tgx.tasks.fields.samples import CONSTANT_SCALE, Normalization, Samples, fit_normalization
 
 ROLLOUT = 2  # steps that a training sample runs for, by default
+CHUNK_VALUES, FEWEST_IN_CHUNK = 2**22, 8
 VALIDATED_STEPS = 16  # of a rollout. Longer trajectories are cut into pieces of this length
 
 
@@ -70,31 +71,40 @@ def validated_steps(steps: int) -> int:
     return min(steps, VALIDATED_STEPS)
 
 
-def states_of(x: Tensor, y: Tensor) -> Tensor:
-    """``[samples, time, channels, *field]``, from the first states and the later ones."""
-    return torch.cat([x, y], 1).unflatten(1, (-1, x.size(1)))
+def some_states(x: Tensor, y: Tensor, samples: Tensor) -> Tensor:
+    """Five of each trajectory's, from the first to the last, which stand for all in statistics."""
+    later = y.unflatten(1, (-1, x.size(1)))
+    times = sorted({(later.size(1) - 1) * quarters // 4 for quarters in range(1, 5)})
+    return torch.cat([x[samples], *(later[samples, time] for time in times)])
 
 
-def changes_of(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+def changes_of(x: Tensor, y: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
     """A state of each trajectory, at times that go round, and its change in the next step."""
-    later, sample = y.unflatten(1, (-1, x.size(1))), torch.arange(len(x))
-    time = sample % later.size(1)
-    state = later[sample, time - 1]
-    state[time == 0] = x[time == 0]
-    return state, later[sample, time] - state
+    later = y.unflatten(1, (-1, x.size(1)))
+    time = torch.arange(len(samples)) % later.size(1)
+    state = later[samples, time - 1]
+    state[time == 0] = x[samples[time == 0]]
+    return state, later[samples, time] - state
 
 
-def normalize_trajectories(parts: list[Tensor], steps: int) -> tuple[Normalization, Tensor, list[Windows]]:
+def normalize_trajectories(
+    x: Tensor, y: Tensor, parts: list[Tensor], steps: int
+) -> tuple[Normalization, Tensor, list[Windows]]:
     """The scales of the first part's states, the size of a step's change in those units, and the windows.
 
     An error counts against the whole trajectory's size, or a decayed end would outweigh the rest.
     """
-    frames = parts[0].flatten(0, 1)
+    frames, times = some_states(x, y, parts[0]), 1 + y.size(1) // x.size(1)
     scales, windows = fit_normalization(frames, frames), []
-    for states in parts:
-        by_channel = states.transpose(1, 2)
-        x, _, weight = scales.apply(by_channel, by_channel)
-        windows.append(Windows(x.transpose(1, 2).contiguous(), weight * states.size(1) ** 0.5, steps))
-    changes = windows[0].states.diff(dim=1).flatten(0, 1)
-    mean, spread = moments(changes)
-    return scales, mean.hypot(spread).clamp(min=CONSTANT_SCALE), windows
+    del frames
+    for part in parts:
+        states, weights = torch.empty(len(part), times, *x.shape[1:]), []
+        count = max(FEWEST_IN_CHUNK, CHUNK_VALUES // states[0].numel())
+        for chunk, own in zip(part.split(count), states.split(count), strict=True):
+            raw = torch.cat([x[chunk], y[chunk]], 1).unflatten(1, (times, -1)).transpose(1, 2)
+            normalized, _, weight = scales.apply(raw, raw)
+            own.copy_(normalized.transpose(1, 2))
+            weights.append(weight * times**0.5)
+        windows.append(Windows(states, torch.cat(weights), steps))
+    squares = sum(each.diff(dim=0).transpose(0, 1).flatten(1).square().mean(1) for each in windows[0].states)
+    return scales, torch.sqrt(squares / len(parts[0])).clamp(min=CONSTANT_SCALE), windows  # type: ignore[arg-type]
