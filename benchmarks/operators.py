@@ -99,7 +99,7 @@ SIZES = {
         "cnn": [unet([24], 6), unet([16, 24, 32], 1)],
     },
     "darcy85": {
-        "fno": [fno((16, 16), 16, domain_padding=0.065), fno((24, 24), 32, domain_padding=0.065)],
+        "fno": [fno((16, 16), 16, domain_padding=3 / 85), fno((24, 24), 32, domain_padding=3 / 85)],
         "cnn": [unet([8, 16, 24, 32, 32], 1), unet([16, 24, 32, 48, 48], 1)],
     },
     "burgers": {"fno": [fno((16,), width, positional_embedding=None) for width in (16, 32)]},

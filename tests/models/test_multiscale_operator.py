@@ -40,21 +40,22 @@ def axis_matrices(count, periodic):
     return shifts, children / children.sum(1, keepdims=True), np.stack(hats, 1)
 
 
-def dense_h_matrix(kernels, counts, periodic, width):
+def dense_h_matrix(kernel, far_kernels, counts, periodic, width):
     """K (I + P H R) with Kronecker products, and the constant that the biases add."""
     shifts, restrictions, interpolations = zip(*(axis_matrices(n, periodic) for n in counts), strict=True)
-    blocks = kernels[0].weight.split(width, 1)
+    blocks = kernel.weight.split(width, 1)
     places = [[each[i] for each, i in zip(shifts, place, strict=True)] for place in cells(map(len, shifts))]
     K = sum(
         torch.kron(torch.tensor(reduce(np.kron, place)).contiguous(), block.contiguous())
         for place, block in zip(places, blocks, strict=True)
     )
-    bias = kernels[0].bias.repeat(int(np.prod(counts)))
+    bias = kernel.bias.repeat(int(np.prod(counts)))
     if max(counts) <= 4:
-        assert len(kernels) == 1
         return K, bias
     R, P = (torch.tensor(reduce(np.kron, [*each, np.eye(width)])) for each in (restrictions, interpolations))
-    H, constant = dense_h_matrix(kernels[1:], [(n + 1) // 2 for n in counts], periodic, width)
+    coarser = [(n + 1) // 2 for n in counts]
+    (far,) = (each for each in far_kernels if each.in_features == width * 3 ** sum(n > 1 for n in coarser))
+    H, constant = dense_h_matrix(far, far_kernels, coarser, periodic, width)
     return K + K @ P @ H @ R, bias + K @ P @ constant
 
 
@@ -68,7 +69,9 @@ def by_dense_matrices(net, v, leaf):
     where = torch.cat([(torch.pi * where).sin(), (torch.pi * where).cos()], 1) if periodic else where
     x = net.lift(x) + net.locate(where)
     for block in net.blocks:
-        H, constant = dense_h_matrix(block.kernels, counts.tolist(), periodic, x.size(2))
+        H, constant = dense_h_matrix(
+            block.kernels[0], block.kernels[1:], counts.tolist(), periodic, x.size(2)
+        )
         x = x + block.mlp((x.flatten(1) @ H.T + constant).view_as(x))
     y, inside = net.head(x).unflatten(2, (-1, net.out_channels)), (points < shape).all(2)
     order = np.ravel_multi_index(points[inside].T, shape).argsort()

@@ -19,8 +19,8 @@ class MultiscaleOperator(FieldNetwork):
     It lifts each leaf's values and coordinates to ``width`` channels. A block then adds MLP(H x) to x, where
     H x = K₀(x + P K₁(R x + P K₂(R² x + …))). R restricts to the next level by taking means, and P
     interpolates back linearly. The kernel K of a level mixes each box with its neighbours, so K₀ is the near
-    field. Each stage is message passing, which on a grid runs as a convolution. A last MLP gives each leaf's
-    outputs.
+    field, and the others share their weights. Each stage is message passing, which on a grid runs as a
+    convolution. A last MLP gives each leaf's outputs.
 
     Args:
         tree: From ``periodic_grid`` or ``cluster_tree``. Larger leaves are quicker and see less detail: keep
@@ -95,14 +95,18 @@ class Block(torch.nn.Module):
 
     def __init__(self, levels: list[Level], width: int, act: torch.nn.Module) -> None:
         super().__init__()
-        self.kernels = ModuleList(Linear(level.places * width, width) for level in levels)
+        # The coarse levels share a kernel, as in multigrid, until an axis shrinks to one box.
+        kinds = [(number > 0, level.places) for number, level in enumerate(levels)]
+        distinct = list(dict.fromkeys(kinds))
+        self.kernels = ModuleList(Linear(places * width, width) for _, places in distinct)
+        self.kernel_of = list(map(distinct.index, kinds))
         self.mlp = Sequential(Linear(width, 2 * width), act, Linear(2 * width, width))
 
     def forward(self, x: Tensor, levels: Any) -> Tensor:
         return x + self.mlp(self._multiply(x, levels, 0))
 
     def _multiply(self, x: Tensor, levels: Any, number: int) -> Tensor:
-        level, kernel = levels[number], self.kernels[number]
+        level, kernel = levels[number], self.kernels[self.kernel_of[number]]
         if number + 1 < len(levels):
             x = x + level.interpolate(self._multiply(level.restrict(x), levels, number + 1))
         return level.convolve(x, kernel.weight.unflatten(1, (level.places, -1)), kernel.bias)  # type: ignore[operator]
