@@ -68,6 +68,18 @@ def test_a_vertex_with_one_neighbour_ignores_rotation_too(dtype):
     torch.testing.assert_close(turned, given, atol=1e-4, rtol=0)
 
 
+def test_crowded_balls_are_taken_in_clusters(monkeypatch):
+    mesh, module = blob(1500), import_module("tgx.mesh.shot")
+    pos, order = mesh.pos.double(), torch.randperm(1500)
+    exact = shot(pos, mesh.face, 1.5)
+    monkeypatch.setattr(module, "MOST_IN_BALL", 150)
+    monkeypatch.setattr(module, "CLUSTERS_IN_BALL", 120)
+    clustered = shot(pos, mesh.face, 1.5)
+    assert 0.9 < (exact * clustered).sum(1).median() < 1 - 1e-6
+    moved = pos[order] @ torch.from_numpy(Rotation.from_rotvec([1, 2, 3]).as_matrix()) + 7
+    torch.testing.assert_close(shot(moved, order.argsort()[mesh.face], 1.5), clustered[order])
+
+
 def test_on_a_plane_every_normal_is_along_z():
     pos = torch.tensor([[0, 0, 0], [1, 0, 0], [0, 2, 0], [2, 3, 0], [0, 0, 1]], dtype=torch.float64)
     descriptors = shot(pos, torch.tensor([[0, 1, 2], [1, 3, 2]]).T, 5)

@@ -15,7 +15,8 @@ class SHOT(Descriptor):
     each holds a histogram of the normals in it.
 
     ``x.view(-1, 8, 2, 2, 11)`` gives the sectors, halves, shells and bins. A vertex with no other in its ball
-    gets zeros. Where a ball spreads equally along two axes, rounding picks the frame.
+    gets zeros. Where a ball spreads equally along two axes, rounding picks the frame. Where balls hold over
+    1000 vertices, those are taken in about 500 clusters, which keeps the time linear.
 
     Args:
         relative_radius: The ball's radius over √area, so that the mesh's units do not matter.

@@ -55,6 +55,15 @@ def binary_stl(header=b"", count=6):
     return struct.pack("<80sI", header, count) + b"".join(facets)
 
 
+def binary_off(keyword="OFF", extras=0, color=()):
+    body = [struct.pack(f">{3 + extras}f", *point, *[0.5] * extras) for point in POS]
+    body += [
+        struct.pack(f">{len(p) + 2}i{len(color)}f", len(p), *p, len(color), *color)
+        for p in [[0, 1], *POLYGONS]
+    ]
+    return f"{keyword} BINARY\n".encode() + struct.pack(">3i", 8, 4, 0) + b"".join(body)
+
+
 TEXTS = {"off": off(), "obj": obj(), "ply": off(ply_header("ascii")), "stl": text_stl()}
 
 
@@ -106,6 +115,14 @@ DIALECTS = {
     "OFF from ModelNet": off("OFF8 3 0\n"),
     "OFF without keyword or edge count": off("# made by hand\n8 3\n"),
     "OFF with a segment": off("OFF\n8 4 0\n") + "2 0 1\n",
+    "OFF binary": binary_off(),
+    "OFF binary with colours and normals": binary_off("CNOFF", 7, (1, 0, 0)),
+    "OBJ with a face of two corners": obj(between="f 1 2\n") + "f 2/1 4/1\n",
+    "OBJ with fo": obj().replace("f 2 1", "fo 2 1"),
+    "PLY with undeclared face colours": off(ply_header("ascii"), face=" 255 0 0"),
+    "STL binary with padding": binary_stl(b"solid".ljust(80)) + bytes(724),
+    "STL binary with a closing text": binary_stl()
+    + b"endsolid, as a modeller writes after its last triangle\r\n" * 3,
     "OBJ negative indices": obj(lambda i: i - 8),
     "OBJ vertex colours": obj(vertex=" 0.5 0.5 1"),
     "OBJ UV seams": obj(lambda i: f"{i + 1}/{random.randint(1, 3)}/1", between="vt 0 1\n" * 3 + "vn 0 0 1\n"),
@@ -129,6 +146,16 @@ DIALECTS = {
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_dialects(load, dialect):
     assert_is_sample(load(dialect[:3], DIALECTS[dialect]), dialect[:3])
+
+
+@pytest.mark.parametrize("kind", ["ascii", "binary_little_endian"])
+def test_triangle_strips(load, kind):
+    strips = [[0, 1, 5, 3, 4, -1, 6, 7, 0, 0, 1, 1, 7, 3, -1], [7, 6, 1]]
+    header = ply_header(kind, 2).replace("element face", "element tristrips").replace("uchar", "int")
+    lists = [[len(strip), *strip] for strip in strips]
+    binary = np.array(POS, "<f4").tobytes() + np.concatenate(lists).astype("<i4").tobytes()
+    mesh = load("ply", header + rows(POS) + rows(lists) if kind == "ascii" else header.encode() + binary)
+    assert mesh.face.T.tolist() == [[0, 1, 5], [5, 1, 3], [5, 3, 4], [6, 7, 0], [7, 1, 3], [7, 6, 1]]
 
 
 def test_negative_indices_count_back_from_their_own_line(load):
@@ -181,6 +208,7 @@ DAMAGED = [
     ("off", off("OFF\n99000000 3 0\n"), "truncated"),
     ("off", "OFF\n0 0 0\n", "no faces"),
     ("off", off("4OFF\n8 3 0\n"), "does not start with OFF"),
+    ("off", binary_off()[:-5], "truncated"),
     ("off", obj(), "does not start with OFF"),
     ("obj", obj()[:-3], "line 11 has fewer than three corners"),
     ("obj", obj() + "f 1 2 9", "line 12 has an index out of range"),

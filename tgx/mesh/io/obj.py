@@ -9,20 +9,28 @@ from tgx.mesh.io.text import Lines, Table, decode, format_rows
 from tgx.mesh.io.truncation import FEW, lacks_faces
 
 _KEYWORD = re.compile(r"[a-z_]+|curv2")
+_NOT_CORNERS = r"^\S+|/\S*"
 _CLAIMED_FACES = re.compile(rb"^# Faces: (\d{1,15})\s", re.MULTILINE)  # as MeshLab writes it
-_OTHER_ELEMENTS = {"p", "l", "fo", "curv", "surf"}  # which use vertices too
+_OTHER_ELEMENTS = {"p", "l", "curv", "surf"}  # which use vertices too
 _TRAILING = 0.1  # the share of vertices that may follow the last face, unused
 
 
 def parse(content: bytes) -> Polygons:
     lines = _join_continued(Lines.of(decode(content)))
     keywords = lines.keywords()
+    keywords[keywords == "fo"] = "f"  # its name in older versions of the format
     # To pass over a damaged vertex would renumber all that follow.
     if strange := {word for word in set(keywords) if not _KEYWORD.fullmatch(word)}:
         lines.check(np.array([word not in strange for word in keywords]), "is not an OBJ statement")
-    vertices, faces = lines[keywords == "v"], lines[keywords == "f"]
+    rows = np.flatnonzero(keywords == "f")
+    table = Table(lines[rows], ignore=_NOT_CORNERS)
+    # Exporters list loose edges as faces of two corners. In an unfinished last line, that is a cut.
+    is_edge = (table.widths == 2) & ((rows < len(lines) - 1) | content[-1:].isspace())
+    if is_edge.any():
+        keywords[rows[is_edge]] = "l"
+        table = Table(lines[rows[~is_edge]], ignore=_NOT_CORNERS)
+    vertices, faces = lines[keywords == "v"], table.lines
     pos = Table(vertices, ignore="^.").positions()
-    table = Table(faces, ignore=r"^.|/\S*")
     faces.check(table.widths >= 3, "has fewer than three corners")
     written = table.integers(np.arange(len(table.values)))
     vertices_so_far = vertices.numbers.searchsorted(faces.numbers).repeat(table.widths)

@@ -16,6 +16,7 @@ _BYTE_ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": "
 _INTEGERS = {"char": "b", "short": "h", "int": "i", "int8": "b", "int16": "h", "int32": "i", "int64": "q"}
 _INTEGERS |= {f"u{name}": code.upper() for name, code in _INTEGERS.items()}
 _TYPES = _INTEGERS | {"float": "f", "double": "d", "float32": "f", "float64": "d"}
+_FACES = ("face", "tristrips")
 _CORNER_LISTS = ("vertex_indices", "vertex_index")
 
 
@@ -55,17 +56,34 @@ def parse(content: bytes) -> Polygons:
         found = _binary_columns(body, order, elements)
     else:
         found = _text_columns(Lines.of(decode(body), first=header.count("\n") + 1), elements)
-    axes, corners, sizes = {}, np.empty(0, np.int64), np.empty(0, np.int64)
+    axes, faces = {}, []
     for element, field, column in found:
         if element.name == "vertex" and field.name in ("x", "y", "z") and not field.length_type:
             axes[field.name] = column.reals(column.starts)
-        elif element.name == "face" and field.name in _CORNER_LISTS and field.length_type:
-            corners, sizes = column.integers(runs(column.starts, column.lengths, column.step)), column.lengths
+        elif element.name in _FACES and field.name in _CORNER_LISTS and field.length_type:
+            lists = column.integers(runs(column.starts, column.lengths, column.step)), column.lengths
+            faces.append(lists if element.name == "face" else _cut_strips(*lists))
     if len(axes) < 3:
         raise ValueError("it has no vertices with the properties x, y and z")
-    if not len(sizes):
+    if not faces:
         raise ValueError("it has no faces with the list vertex_indices")
-    return Polygons(np.stack([axes[axis] for axis in "xyz"], 1), corners, sizes)
+    return Polygons(
+        np.stack([axes[axis] for axis in "xyz"], 1), *map(np.concatenate, zip(*faces, strict=True))
+    )
+
+
+def _cut_strips(corners: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Any three corners in a row are a triangle, wound this way and that in turn. A -1 starts a new strip."""
+    corners = np.insert(corners, lengths.cumsum() - lengths, -1)
+    place = np.arange(len(corners))
+    within = place - np.maximum.accumulate(np.where(corners == -1, place, 0))
+    last = place[within >= 3]
+    is_turned = 1 - within[last] % 2
+    a, b, c = corners[last - 2 + is_turned], corners[last - 1 - is_turned], corners[last]
+    triangles = np.stack([a, b, c], 1)[
+        (a != b) & (b != c) & (c != a)
+    ]  # a repeated corner only joins two strips
+    return triangles.ravel(), np.full(len(triangles), 3)
 
 
 def _parse_header(lines: Lines) -> tuple[str, list[_Element]]:
@@ -108,7 +126,8 @@ def _text_columns(lines: Lines, elements: list[_Element]) -> Iterator[tuple[_Ele
             table.lines.check((lengths >= 0) & (places + lengths <= table.ends), too_few)
             yield element, field, _Column(places, lengths, 1, table.reals, table.integers)
             places = places + lengths
-        table.lines.check(places == table.ends, "has more values than the header says")
+        if element.name != "face":  # after which some programs write a colour that they do not declare
+            table.lines.check(places == table.ends, "has more values than the header says")
 
 
 class _Binary:

@@ -11,6 +11,7 @@ from tgx.mesh.io.precision import survives_rounding
 from tgx.mesh.io.text import Lines, Table, decode, format_rows
 
 _HEADER_BYTES = 84
+_FARTHEST = 100  # extents of the mesh, at which a triangle of the same file may lie
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 _TEXT_FACET = "facet normal %r %r %r\nouter loop\n" + "vertex %r %r %r\n" * 3 + "endloop\nendfacet"
 _KEYWORDS = {"solid", "facet", "outer", "vertex", "endloop", "endfacet", "endsolid", "end", "color"}
@@ -20,10 +21,12 @@ def parse(content: bytes) -> Polygons:
     count = int.from_bytes(content[_HEADER_BYTES - 4 : _HEADER_BYTES], "little")
     spare = len(content) - _HEADER_BYTES - count * _FACET.itemsize
     # A binary file may start with "solid" too.
-    if 0 <= spare < _FACET.itemsize:
+    if 0 <= spare < _FACET.itemsize or (spare > 0 and count):
         with np.errstate(invalid="ignore"):
-            points = np.frombuffer(content, _FACET, count, _HEADER_BYTES)["corners"].astype(np.float64)
-        return _merge(points.reshape(-1, 3), np.full(count, 3))
+            facets = np.frombuffer(content, _FACET, count + (spare >= _FACET.itemsize), _HEADER_BYTES)
+            points = facets["corners"].astype(np.float64).reshape(-1, 3)
+        if not _goes_on(points[: 3 * count], points[3 * count :]):
+            return _merge(points[: 3 * count], np.full(count, 3))
     if b"\0" not in content[:_HEADER_BYTES] or content.startswith((b"\xff\xfe", b"\xfe\xff")):
         return _parse_text(decode(content))
     check_limit("it", count, "faces")
@@ -31,6 +34,16 @@ def parse(content: bytes) -> Polygons:
         f"it is {'truncated' if spare < 0 else 'damaged'} or not an STL file: the header claims {count:,} "
         f"triangles, which take {len(content) - spare:,} bytes, but it has {len(content):,}"
     )
+
+
+def _goes_on(points: np.ndarray, after: np.ndarray) -> bool:
+    """Whether the bytes after the last triangle are another one, near the mesh and with some area."""
+    if not len(after):
+        return False
+    with np.errstate(all="ignore"):
+        extent, sides = np.ptp(points, axis=0).max(), after[1:] - after[0]
+        is_near = np.abs(after - points[0]).max() < _FARTHEST * extent
+        return bool(is_near and np.linalg.norm(np.cross(*sides)) > (extent / _FARTHEST**3) ** 2)
 
 
 def _parse_text(text: str) -> Polygons:
