@@ -28,7 +28,6 @@ ROWS = {
     "squirrel": Row("wikipedia", "Squirrel", "dense"),
     "actor": Row("actor", "Actor", "dense"),
     "texas": Row("webkb", "Texas", "dense"),
-    "cornell": Row("webkb", "Cornell", "dense"),
     "cornell-2020": Row("webkb_2020", "Cornell", "dense"),
     "cora-public": Row("planetoid", "Cora", "public"),
     "citeseer-public": Row("planetoid", "CiteSeer", "public"),
