@@ -184,7 +184,7 @@ def operator(device):
         result = tasks.train_operator(data=data, device=device, **options)
         results += [result.relative_error, tasks.predict_operator(result.model, data[0], device=device)]
     states, options = (
-        on(device, torch.stack([x, x.tanh()], 1)),
+        torch.stack([x, x.tanh()], 1).to(device),
         options | {"rank": None, "width": 4, "leaf": 2},
     )
     model = tasks.train_operator(data=states, trajectories=True, device=device, **options).model

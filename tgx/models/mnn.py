@@ -40,6 +40,7 @@ class MNN(FieldNetwork):
         ``[batch, *tree.field_shape]`` or ``[batch, channels, *tree.field_shape]``. The output has a channel
         axis if the input has one or ``out_channels > 1``; set ``channel_axis`` to True or False to choose.
 
+    >>> from tgx.graph import periodic_grid
     >>> net = MNN(periodic_grid((320,), leaf=5))
     >>> net(torch.ones(200, 320)).shape, sum(p.numel() for p in net.parameters())
     (torch.Size([200, 320]), 8535)

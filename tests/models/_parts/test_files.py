@@ -186,7 +186,7 @@ def test_version_1_multiscale_files_keep_their_outputs(name):
         ("line", {"arguments": {"act": "gelu"}, "signed": False}, "checksum"),
         ("line", {"arguments": {"act": []}}, "damaged"),
         ("line", {"arguments": {"colour": 1}}, "colour"),
-        ("line", {"tree": {"shape": [17]}}, "17 points"),
+        ("line", {"tree": {"shape": [0]}}, "at least 1"),
         ("line", {"tree": {"shape": [32]}}, "shape"),
         ("line", {"tree": {"shape": [1 << 40]}}, "limit"),
         ("line", {"tree": {"shape": "16"}}, "damaged"),
