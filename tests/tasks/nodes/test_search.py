@@ -106,8 +106,10 @@ def test_trials_that_fall_behind_are_pruned(data, two_starts, monkeypatch):
 
 @pytest.mark.parametrize("interrupted_at", [3, 6, 14, 27])
 def test_an_interrupted_search_keeps_its_leader_and_resumes(
-    data, two_starts, monkeypatch, tmp_path, interrupted_at
+    data, two_starts, monkeypatch, tmp_path, request, interrupted_at
 ):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     options = {"model": "auto", "trials": 4, "epochs": 6, "runs": 2}
     whole, epochs = classify(data, **options), []
 
