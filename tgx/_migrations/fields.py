@@ -25,9 +25,8 @@ def complete_pickle(attributes: dict[str, Any]) -> None:
 
 
 def complete_result(attributes: dict[str, Any]) -> None:
-    for name in "channel_errors", "baseline_error", "channel_baseline_errors", "boundary", "copies":
-        attributes.setdefault(name, None)
-    for name in "recipe", "symmetries", "axes":
+    scores = "channel_errors", "baseline_error", "channel_baseline_errors"
+    for name in *scores, "boundary", "copies", "recipe", "symmetries", "axes":
         attributes.setdefault(name, None)
 
 

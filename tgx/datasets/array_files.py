@@ -2,7 +2,7 @@
 
 import math
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from torch import Tensor
 from tgx._checks import check_limit
 
 BLOCK_BYTES = 2**20
+LISTED = 12  # of a file's names, in an error
 
 
 @contextmanager
@@ -85,9 +86,12 @@ def read_arrays(path: Path, needed: list[str], optional: Sequence[str] = ()) -> 
     check_limit("it", path.expanduser().stat().st_size, "bytes")
     with open_npz(path.expanduser()) as stored:
         if missing := [key for key in needed if key not in stored]:
-            held = ", ".join(key[:30] for key in list(stored)[:12]) or "no arrays"
-            raise ValueError(f"no array is named {' or '.join(missing)}; it holds {held}")
+            raise ValueError(f"no array is named {' or '.join(missing)}; it holds {first_names(stored)}")
         return {key: stored[key].read() for key in [*needed, *optional] if key in stored}
+
+
+def first_names(names: Iterable[str]) -> str:
+    return ", ".join(name[:30] for name in list(names)[:LISTED]) or "no arrays"
 
 
 def load_pt(path: Path) -> Any:

@@ -12,11 +12,8 @@ from tgx._ops.devices import cpu_by_default
 from tgx.graph.box_tree import BoxTree, assemble
 
 MAX_POINTS = 1 << 22
-MAX_LEAVES = {
-    1: 1 << 18,
-    2: 1 << 18,
-    3: 1 << 15,
-}  # by the number of axes, each of which gives 7 times the edges
+# By the number of axes, each of which gives 7 times the edges.
+MAX_LEAVES = {1: 1 << 18, 2: 1 << 18, 3: 1 << 15}
 COARSEST = 4  # boxes an axis: with fewer, all of them touch
 FAR_BAND = 3  # the farthest child of a parent's neighbour
 

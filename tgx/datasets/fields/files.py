@@ -12,11 +12,10 @@ import numpy as np
 from torch import Tensor
 
 from tgx._checks import check_limit
-from tgx.datasets.array_files import as_array, load_pt, open_npy, open_npz, report_damage
+from tgx.datasets.array_files import LISTED, as_array, first_names, load_pt, open_npy, open_npz, report_damage
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
-LISTED = 12
 
 Slices = tuple[slice, ...]
 
@@ -48,9 +47,8 @@ class Arrays:
         if "," in name:
             return _stacked(name, [self.get(part.strip()) for part in name.split(",")], channel_axis)
         if not (names := [key for key in self.openers if fnmatchcase(key, name)]):
-            held = ", ".join(key[:30] for key in list(self.openers)[:LISTED]) or "no arrays"
             more = f" and {len(self.openers) - LISTED} more" * (len(self.openers) > LISTED)
-            raise ValueError(f"no array is named {name}; it holds {held}{more}")
+            raise ValueError(f"no array is named {name}; it holds {first_names(self.openers)}{more}")
         names.sort(key=lambda key: (len(key), key))  # so that sample 10 comes after sample 9
         return _stacked(name, [self.openers[key]() for key in names], 0)
 

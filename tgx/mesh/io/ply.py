@@ -80,9 +80,8 @@ def _cut_strips(corners: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, n
     last = place[within >= 3]
     is_turned = 1 - within[last] % 2
     a, b, c = corners[last - 2 + is_turned], corners[last - 1 - is_turned], corners[last]
-    triangles = np.stack([a, b, c], 1)[
-        (a != b) & (b != c) & (c != a)
-    ]  # a repeated corner only joins two strips
+    is_proper = (a != b) & (b != c) & (c != a)  # a repeated corner only joins two strips
+    triangles = np.stack([a, b, c], 1)[is_proper]
     return triangles.ravel(), np.full(len(triangles), 3)
 
 

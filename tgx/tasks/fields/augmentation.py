@@ -1,6 +1,7 @@
 """The symmetries of a grid, applied at random."""
 
 import math
+from functools import reduce
 from itertools import combinations
 from typing import Any
 
@@ -47,18 +48,15 @@ def augment(x: Tensor, y: Tensor, moves: list[Move], *, always: bool = False) ->
         change = coin * (strides[b] - strides[a])
         strides[a], strides[b] = strides[a] + change, strides[b] - change
 
-    of_x = of_y = coins.new_zeros(count, 1)
+    of_x, of_y = [], []
     for axis, (size, flip, stride) in enumerate(zip(grid, flips, strides, strict=True)):
         steps, mirror = torch.arange(size, device=device).expand(count, -1), mirrors.get(axis, {})
         if mirror:
             steps = (1 - 2 * flip) * steps - flip * (not mirror["keeps_first"])
         if {"kind": "shift", "axis": axis} in moves:
             steps = steps + torch.randint(size, (count, 1), device=device)
-        filled = steps - flip * (steps == 0) if mirror.get("fills_first") else steps
-        of_x, of_y = (
-            (index[:, :, None] + (own % size * stride)[:, None]).flatten(1)
-            for index, own in ((of_x, filled), (of_y, steps))
-        )
+        of_y.append(steps % size * stride)
+        of_x.append((steps - flip * (steps == 0)) % size * stride if mirror.get("fills_first") else of_y[-1])
 
     def moved(name: str, fields: Tensor, index: Tensor) -> Tensor:
         values = fields.flatten(2).gather(2, index[:, None].expand(-1, fields.size(1), -1))
@@ -68,4 +66,11 @@ def augment(x: Tensor, y: Tensor, moves: list[Move], *, always: bool = False) ->
                 odd -= 2 * flips[axis, :, None] * (odd - zero)
         return values.view_as(fields)
 
-    return moved("x", x, of_x), moved("y", y, of_y)
+    index = _combine(of_y)
+    is_filled = any(mirror.get("fills_first") for mirror in mirrors.values())
+    return moved("x", x, _combine(of_x) if is_filled else index), moved("y", y, index)
+
+
+def _combine(offsets: list[Tensor]) -> Tensor:
+    """``[samples, points]``, from each axis's ``[samples, size]``."""
+    return reduce(lambda index, along: (index[:, :, None] + along[:, None]).flatten(1), offsets)

@@ -53,15 +53,16 @@ def choose_leaf(y: Tensor, pos: Tensor | None, boundary: Boundary, settings: Ope
     if pos is not None:
         return max(2, min((settings.width or 0) // y.size(1), len(pos) // FEWEST_LEAVES[1]))
     grid = list(y.shape[2:])
-    if not settings.width:
+    deep = _deep_leaves(grid, boundary == "periodic") if settings.width else []
+    leaves = [leaf for leaf in deep if _is_allowed(grid, leaf)]
+    if not (settings.width and leaves):
         return next(leaf for leaf in _mnn_leaves(grid) if _is_allowed(grid, leaf))
     # The largest leaves are the quickest, as long as the channels can hold the targets' detail.
-    leaves = [leaf for leaf in _deep_leaves(grid, boundary == "periodic") if _is_allowed(grid, leaf)]
-    leaves = leaves or [next(leaf for leaf in _mnn_leaves(grid) if _is_allowed(grid, leaf))]
     y = y[: max(2, MOST_VALUES // y[0].numel())]
-    y = (y.transpose(1, -1) - moments(y)[0]) / moments(y)[1].where(moments(y)[1] > 0, torch.inf)
+    mean, spread = moments(y)
+    y = ((y.transpose(1, -1) - mean) / spread.where(spread > 0, torch.inf)).transpose(1, -1)
     for smaller, larger in pairwise(leaves):
-        if not _holds(y.transpose(1, -1), larger, settings.width // 2):
+        if not _holds(y, larger, settings.width // 2):
             return smaller
     return leaves[-1]
 

@@ -13,7 +13,7 @@ from tgx._ops.devices import float64_device
 from tgx._storage import StrPath
 from tgx.datasets.fields.axes import Layout
 from tgx.datasets.fields.problems import PROBLEMS
-from tgx.datasets.fields.reading import Pairs, read_pairs
+from tgx.datasets.fields.reading import PLAIN, Pairs, read_pairs
 from tgx.models._parts.resolution import check_domain
 from tgx.tasks.fields.positions import match_positions
 from tgx.tasks.fields.settings import SAMPLES, Problem
@@ -30,7 +30,7 @@ def check_source(
         raise ValueError("samples is for a generated problem: all of your data is used")
     if problem != "darcy2d" and resolution is not None:
         raise ValueError("resolution is for darcy2d: to thin out your own grid, give subsample")
-    about_files = [name for name, value in vars(layout).items() if value != vars(Layout())[name]]
+    about_files = [name for name, value in vars(layout).items() if value != getattr(PLAIN, name)]
     if problem is not None and (about_files := about_files + ["test"] * (test is not None)):
         raise ValueError(f"{about_files[0]} is for your own data: {problem} has its own grid and samples")
 
