@@ -7,11 +7,12 @@ from scipy.spatial.transform import Rotation
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.stored.files import MODELS_1
-from tests.surfaces import as_mesh, blob, faulty_meshes
+from tests.surfaces import as_mesh, blob, cut_away, faulty_meshes
 from tgx.datasets import creatures
+from tgx.mesh.normal_form import normal_form
 from tgx.mesh.resampling import subdivide, unchanged
 from tgx.models import ShapeMatcher, load, save, shape_matcher
-from tgx.models._parts.refinement import isometry_prior
+from tgx.models._parts.refinement import Logits, keep_distances, keep_modes
 
 DESIGNS = ["diffusion", "paper", "extrinsic"]
 
@@ -79,19 +80,25 @@ def test_matching_makes_no_array_of_all_pairs():
     assert 7994 < largest.size < 7994**2 / 10
 
 
-def test_refinement_outvotes_a_limb_that_was_taken_for_another():
+@pytest.mark.parametrize(("prior", "missing"), [("modes", 0), ("distances", 0), ("distances", 0.4)])
+def test_refinement_outvotes_a_limb_that_was_taken_for_another(prior, missing):
     template, posed = creatures(2)
     model = ShapeMatcher(template)
-    inputs, count = model.prepare(posed), len(template.pos)
-    truth = inputs["corners"][:, 0].argsort()
+    part = cut_away(posed, missing, (0, 1, 0)) if missing else posed
+    surface, count = normal_form(part), len(template.pos)
+    truth = torch.cdist(part.pos, posed.pos).argmin(1)[surface.corners[:, 0].argsort()]
     centred = template.pos - template.pos.mean(0)
-    tip = centred.norm(dim=1).argmax()
+    tip = truth[centred[truth].norm(dim=1).argmax()]
     limb = (centred[truth] - centred[tip]).norm(dim=1).argsort()[:40]
-    logits = 8 * torch.eye(count)[truth]
-    logits[limb, (centred - centred[tip]).norm(dim=1).argmax()] = 11
-    here, there = isometry_prior(logits, torch.eye(count), torch.zeros(count), inputs, model.template_vectors)
-    assert (logits.argmax(1) != truth).sum() == 40
-    assert torch.equal((logits - torch.cdist(here, there) ** 2).argmax(1), truth)
+    scores = 12 * torch.eye(count)[truth]
+    scores[limb, (centred - centred[tip]).norm(dim=1).argmax()] = 15
+    logits = Logits(scores, torch.eye(count), torch.zeros(count))
+    if prior == "modes":
+        logits = keep_modes(logits, model.prepare(part), model.template_vectors)
+    else:
+        logits = keep_distances(logits, surface, model._chart())
+    assert (scores.argmax(1) != truth).sum() == 40
+    assert torch.equal(logits.of(logits.embedding).argmax(1), truth)
 
 
 @pytest.mark.parametrize("fault", faulty_meshes())

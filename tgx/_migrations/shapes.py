@@ -8,7 +8,7 @@ def model_from_version_1(config: dict[str, Any], state: dict[str, Any]) -> None:
 
 
 def checkpoint_from_version_1(job: dict[str, Any], state: dict[str, Any]) -> None:
-    job["copies_held_out"] = False
+    job |= {"copies_held_out": False, "plan": 2, "unlabelled": False}
 
 
 def upgrade_matcher(attributes: dict[str, Any]) -> None:

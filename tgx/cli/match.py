@@ -1,3 +1,4 @@
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,14 +15,16 @@ Shapes = Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="SHAPES")]
 
 @dataclass(frozen=True, kw_only=True)
 class Train(Training):
-    """Train on registered shapes, of which the first is the template."""
+    """Train on some shapes, of which the first is the template."""
 
     shapes: Shapes
     """A folder of meshes, an .npz with pos and face, or your copy of FAUST."""
+    unlabelled: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Use no correspondence, so that the shapes need not be registered."""
     out: Path | None = None
     """Write the model here. By default under a new name in the working folder."""
     holdout: int | None = None
-    """Score this many of the last shapes, and train on the others. By default a fifth."""
+    """Score this many of the last shapes, and train on the others. By default a fifth, if registered."""
     minutes: float | None = None
     """The time for preparing and training. By default 10."""
     steps: int | None = None
@@ -37,7 +40,7 @@ class Train(Training):
     lr: float | None = None
     """The highest learning rate."""
     augment: bool | None = None
-    """Train on warped and remeshed copies too. By default only the diffusion design does."""
+    """Train on cut, warped and remeshed copies too. By default only the diffusion design does."""
     root: Path = Path("data")
     """Prepared copies are kept in its folder matching."""
     cache: bool = True
@@ -55,6 +58,7 @@ class Train(Training):
         unscored = (
             "Each held-out shape is also a training shape" if result.holdout else "No shape was held out"
         )
+        unscored = unscored if len(result.model.template_points) else "The shapes are not registered"
         lines = [
             f"{result.parameters:,} parameters, {result.steps:,} steps on {result.copies:,} prepared copies "
             f"in {result.seconds:.1f} s",
@@ -108,28 +112,62 @@ class Predict(Command):
     """Write the mesh in those colours to this .ply file."""
 
     def run(self) -> Report:
-        count = len(tasks.predict_matches(**self.options("seed")))
-        lines = [f"Matched {count:,} vertices", *written(map=self.out, picture=self.plot, mesh=self.ply)]
-        return Report(lines, {"out": str(self.out), "vertices": count})
+        return _matched(len(tasks.predict_matches(**self.options("seed"))), self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair(Command):
+    """Match each vertex of one mesh to a vertex of another, with or without a model."""
+
+    source: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="SOURCE")]
+    """An OFF, OBJ, PLY or STL file, in any triangulation."""
+    target: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="TARGET")]
+    """Another."""
+    out: Path
+    """Write the matches here: a line for each source vertex, with a target vertex counted from 0."""
+    model: Path | None = None
+    """A file from tgx match train. Without one, both meshes must be whole."""
+    landmarks: Path | None = None
+    """Known matches: on each line a source vertex and a target vertex, counted from 0."""
+    plot: Path | None = None
+    """Draw the target's colours, carried over, in this .png, .pdf or .svg file."""
+    ply: Path | None = None
+    """Write the source in those colours to this .ply file."""
+
+    def run(self) -> Report:
+        return _matched(len(tasks.match_pair(**self.options("seed"))), self)
 
 
 @dataclass(frozen=True)
 class Match:
-    """Learn the correspondence between shapes and a template, score it, or apply it."""
+    """Match two shapes, or learn the correspondence between shapes and a template, score it and apply it."""
 
-    command: Annotated[tyro.conf.OmitSubcommandPrefixes[Train | Evaluate | Predict], tyro.conf.arg(name="")]
+    command: Annotated[
+        tyro.conf.OmitSubcommandPrefixes[Pair | Train | Evaluate | Predict], tyro.conf.arg(name="")
+    ]
+
+
+def _matched(count: int, job: Predict | Pair) -> Report:
+    lines = [f"Matched {count:,} vertices", *written(map=job.out, picture=job.plot, mesh=job.ply)]
+    return Report(lines, {"out": str(job.out), "vertices": count})
 
 
 def _values(scores: Any) -> dict[str, float | None]:
-    return {name: getattr(scores, name, None) for name in ("exact", "mean_error", "unreachable", "left_out")}
+    names = "exact", "mean_error", "pairwise_error", "unreachable", "left_out"
+    values = {name: getattr(scores, name, None) for name in names}
+    return {name: None if value is None or math.isnan(value) else value for name, value in values.items()}
 
 
 def _describe(scores: Any) -> str:
-    line = (
-        f"On {len(scores.errors)} shape(s): {scores.exact:.1%} exact, "
-        f"mean error {scores.mean_error:.4f} (geodesic / sqrt(area))"
-    )
-    line += f"; {scores.unreachable:.1%} on the wrong piece" if scores.unreachable else ""
+    parts = []
+    if not math.isnan(scores.mean_error):
+        parts += [f"{scores.exact:.1%} exact", f"mean error {scores.mean_error:.4f}"]
+    if scores.pairwise_error is not None:
+        parts.append(f"pairwise error {scores.pairwise_error:.4f}")
+    if not parts:
+        return "There are no scores: this model needs two or more shapes that are registered to one another"
+    line = f"On {len(scores.errors)} shape(s): {', '.join(parts)} (geodesic / sqrt(area))"
+    line += f"; {scores.unreachable:.1%} on the wrong piece" if scores.unreachable > 0 else ""
     if scores.left_out is None:
         return f"{line}\nThe model does not record its training shapes, so all shapes were scored"
     return line + (f"\nLeft out {scores.left_out} shape(s) that it was trained on" if scores.left_out else "")

@@ -29,10 +29,10 @@ def outline(surface: Resampled) -> Outline:
     """Of a mesh in normal form."""
     pos, face, *_ = to_resolution(surface.select(torch.arange(1)), RESOLUTION)
     values, _, mass = spectrum(pos, face, MODES + int(vertex_components(face, len(pos)).max()) + 1)
-    return Outline((values[values > 0][:MODES] * mass.sum()).numpy(), _opening(surface))
+    return Outline((values[values > 0][:MODES] * mass.sum()).numpy(), opening(surface))
 
 
-def _opening(surface: Resampled) -> float:
+def opening(surface: Resampled) -> float:
     """A hole's radius is the spread of its rim. The rim's length would grow with its raggedness."""
     ends = rim_edges(surface.face).numpy()
     hole = components(ends[0], ends[1], len(surface.pos))[ends[0]]

@@ -77,13 +77,13 @@ def _correlation(one: np.ndarray, other: np.ndarray) -> float:
 
 
 def sketch(shape: Data) -> list[float]:
-    """A few numbers that tell a registered shape from others, whatever its file, place, size and orientation.
+    """A few numbers that tell a shape from others, whatever its file, place, size and orientation.
 
     They are random projections of its points' distances, so two sketches differ by about as much as those.
     Model files hold them, so they must never change.
     """
     surface = shape.pos[shape.face.unique()].numpy()
-    points = shape.pos[shape.point_index].numpy() - surface.mean(0)
+    points = shape.pos[getattr(shape, "point_index", slice(None))].numpy() - surface.mean(0)
     lengths = np.linalg.norm(np.concatenate([points, points - points[::-1]]), axis=1)
     lengths /= max(np.sqrt(surface.var(0).sum() * SKETCH * len(lengths)), 1e-300)
     stream = np.random.RandomState(0)  # whose numbers NumPy promises to keep

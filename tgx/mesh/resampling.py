@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from tgx._checks import require
+from tgx._ops.devices import cpu_by_default
 from tgx.mesh.surface import clean_faces, components, side_lengths, sides, vertex_areas, vertex_normals
 
 DECIMATION_SCALE = 100  # the library's error thresholds are absolute, and start too high for an area of 1
@@ -28,8 +29,20 @@ class Resampled(NamedTuple):
     corners: Tensor
     weights: Tensor
 
-    def select(self, points: Tensor) -> "Resampled":
+    def select(self, points: Tensor | slice) -> "Resampled":
         return self._replace(corners=self.corners[points], weights=self.weights[points])
+
+    def at_points(self, values: Tensor) -> Tensor:
+        """``[points, channels]`` from ``[V, channels]``."""
+        return interpolate(values, self.corners, self.weights.to(values.dtype))
+
+    def nearest_vertices(self) -> Tensor:
+        return self.corners.gather(1, self.weights.argmax(1, keepdim=True))[:, 0]
+
+
+def interpolate(values: Tensor, corners: Tensor, weights: Tensor) -> Tensor:
+    gathered = values.index_select(0, corners.flatten()).unflatten(0, corners.shape)
+    return (gathered * weights.unsqueeze(2)).sum(1)
 
 
 def unchanged(pos: Tensor, face: Tensor) -> Resampled:
@@ -46,8 +59,7 @@ def subdivide(mesh: Resampled) -> Resampled:
 def decimate(mesh: Resampled, vertices: int, guide: Tensor | None = None) -> Resampled:
     """Collapse edges by quadric error until about this many vertices are left.
 
-    The mesh's points must be vertices. With ``guide``, those positions choose the collapses, and each new
-    vertex is one of the old ones.
+    With ``guide``, those positions choose the collapses, and each new vertex is one of the old ones.
     """
     pos, face = mesh.pos, mesh.face
     if vertices >= len(pos):
@@ -65,6 +77,7 @@ def decimate(mesh: Resampled, vertices: int, guide: Tensor | None = None) -> Res
     )
 
 
+@cpu_by_default
 def to_resolution(mesh: Resampled, vertices: int) -> Resampled:
     """Leave a mesh with about this many vertices as it is, and bring any other to that."""
     while len(mesh.pos) < COARSEST * vertices:
@@ -81,7 +94,7 @@ def to_resolution(mesh: Resampled, vertices: int) -> Resampled:
 
 
 def voronoi_dual(mesh: Resampled, seeds: Tensor) -> Resampled:
-    """One vertex for each cell of the surface around these vertices. The mesh's points must be vertices."""
+    """One vertex for each cell of the surface around these vertices."""
     pos, ends = mesh.pos, tuple(sides(mesh.face).numpy())
     graph = coo_array((side_lengths(pos, mesh.face).numpy(), ends), shape=(len(pos),) * 2).tocsr()
     for _ in range(LLOYD_ROUNDS):
@@ -108,9 +121,9 @@ def _merge(mesh: Resampled, group: Tensor, placed: Tensor | None = None) -> Resa
     if not len(kept):
         return mesh
     pos = mesh.pos[_most_central(mesh.pos, group)[kept]] if placed is None else placed
-    owner, points = renumber(mesh.pos, pos, kept)[group], mesh.corners[:, 0]
+    start = renumber(mesh.pos, pos, kept)[group[mesh.nearest_vertices()]]
     face = torch.searchsorted(kept, face.contiguous())
-    return Resampled(pos, face, *_locate(pos, face, mesh.pos[points], owner[points]))
+    return Resampled(pos, face, *_locate(pos, face, mesh.at_points(mesh.pos), start))
 
 
 def renumber(pos: Tensor, new_pos: Tensor, kept: Tensor) -> Tensor:

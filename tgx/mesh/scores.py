@@ -30,6 +30,8 @@ class MatchScores:
         unreachable: The share of matches on another piece.
         errors: Each match's error, which is infinite on another piece.
         left_out: How many shapes a job did not score because the model was trained on them, if known.
+        pairwise_error: From a job with two or more shapes, the mean error of the maps between them, measured
+            on each map's target. If the template has no truth, it is the only score, and the others are NaN.
     """
 
     exact: float  # the share of matches that are the true vertex, or its twin on a seam
@@ -37,6 +39,7 @@ class MatchScores:
     unreachable: float  # the share of those
     errors: Tensor = field(repr=False)  # of each match, and infinite for those
     left_out: int | None = None  # the shapes that a job did not score because the model was trained on them
+    pairwise_error: float | None = None
 
     def curve(self, radii: Tensor | Sequence[float]) -> Tensor:
         """The Princeton curve: for each radius, the share of matches whose error is at most that."""

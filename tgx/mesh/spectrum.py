@@ -8,6 +8,7 @@ import torch
 from scipy.sparse import csr_array, diags_array, triu
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
+from torch.nn.functional import pad
 
 from tgx._checks import check_count, require
 from tgx._ops.eigensolver import lowest_eigenpairs
@@ -83,6 +84,13 @@ def spectrum(pos: Tensor, face: Tensor, count: int) -> Spectrum:
         start += len(own)
     parts = np.sort(values)[:count], vectors, mass
     return Spectrum(*(torch.from_numpy(part).to(pos.device) for part in parts))
+
+
+def low_modes(pos: Tensor, face: Tensor, count: int) -> Spectrum:
+    """The spectrum at area 1, filled up with zero vectors on a mesh that has too few."""
+    values, vectors, mass = spectrum(pos, face, count)
+    size, missing = mass.sum(), (0, count - len(values))
+    return Spectrum(pad(values * size, missing), pad(vectors * size.sqrt(), missing), mass / size)
 
 
 def piece_spectra(pos: Tensor, face: Tensor, count: int) -> Iterator[tuple[Tensor, Spectrum]]:

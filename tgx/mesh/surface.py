@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from scipy.sparse import coo_array, csr_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, dijkstra
 from torch import Tensor
 
 
@@ -44,6 +44,24 @@ def length_graph(ends: Tensor, lengths: Tensor, vertices: int) -> csr_array:
     pairs, first = np.unique(tail * vertices + tip, return_index=True)
     rows, columns = (part.astype(np.int32) for part in np.divmod(pairs, vertices))
     return csr_array((lengths.cpu().numpy()[first].clip(1e-300), (rows, columns)), shape=(vertices, vertices))
+
+
+def edge_graph(pos: Tensor, face: Tensor) -> csr_array:
+    """The mesh's edges, both ways."""
+    ends = sides(face)
+    return length_graph(
+        torch.cat([ends, ends.flip(0)], 1), side_lengths(pos.double(), face).repeat(2), len(pos)
+    )
+
+
+def farthest_points(pos: Tensor, face: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Vertices that each lie farthest from those before, and the distances from them along the edges."""
+    graph, gap, points, rows = edge_graph(pos, face), np.full(len(pos), np.inf), [], []
+    for _ in range(min(count, len(pos))):
+        points.append(int(gap.argmax()))
+        rows.append(dijkstra(graph, indices=points[-1]))
+        gap = np.minimum(gap, rows[-1])
+    return torch.tensor(points, device="cpu"), torch.from_numpy(np.stack(rows))
 
 
 def rim_edges(face: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """What makes a pair of tensors a mesh."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -44,6 +46,21 @@ def check_vertices(index: Tensor, vertices: int, name: str, mesh: str = "the mes
     if len(bad := index[(index < 0) | (index >= vertices)]):
         raise ValueError(f"{name} holds {int(bad[0])}, but {mesh} has {vertices} vertices, counting from 0")
     return index
+
+
+def check_landmarks(landmarks: Tensor | Sequence[Sequence[int]] | None, sources: int, targets: int) -> Tensor:
+    """Return ``[pairs, 2]`` on the CPU, sorted and each pair once, for meshes with so many vertices."""
+    pairs = torch.as_tensor([] if landmarks is None else landmarks, device="cpu")
+    if not pairs.numel():
+        return torch.zeros(0, 2, dtype=torch.int64)
+    if pairs.dim() != 2 or pairs.size(1) != 2:
+        raise ValueError(f"landmarks must be [pairs, 2], got {list(pairs.shape)}")
+    check_vertices(pairs[:, 0], sources, "the first column of the landmarks", "the source")
+    check_vertices(pairs[:, 1], targets, "the second column of the landmarks", "the target")
+    pairs = pairs.long().unique(dim=0)
+    if len(twice := pairs[1:, 0][pairs[1:, 0] == pairs[:-1, 0]]):
+        raise ValueError(f"the landmarks give the source's vertex {int(twice[0])} two different matches")
+    return pairs
 
 
 def check_surface(mesh: Data) -> None:

@@ -8,19 +8,23 @@ from torch_geometric.data import Data
 from tgx._checks import check_count
 from tgx._migrations.shapes import upgrade_matcher
 from tgx._ops.devices import cpu_by_default, default_device, float64_device
+from tgx.mesh.maps.alignment import BENDING_MODES
+from tgx.mesh.maps.pairs import Described
+from tgx.mesh.maps.spectral_mesh import SpectralMesh
 from tgx.mesh.normal_form import normal_form, piece_areas
-from tgx.mesh.resampling import Resampled, to_resolution
+from tgx.mesh.resampling import Resampled, interpolate, to_resolution
+from tgx.mesh.spectrum import low_modes
 from tgx.mesh.validation import check_mesh, check_vertices, name_of
-from tgx.models._parts.refinement import isometry_prior
+from tgx.models._parts.refinement import Logits, keep_distances, keep_modes, shares_of
 from tgx.models._parts.shape_experience import Experience, check_experience, misfit
 from tgx.models._parts.shape_inputs import (
     MODES,
     Inputs,
     diffusion_inputs,
     extrinsic_inputs,
-    low_modes,
     paper_inputs,
 )
+from tgx.models._parts.template_chart import TemplateChart, chart_of
 from tgx.models.shape_networks import DiffusionNetwork, ExtrinsicNetwork, PaperNetwork
 
 INPUTS: dict[str, Callable[[Tensor, Tensor], Inputs]] = {
@@ -32,6 +36,7 @@ WIDTH, DEPTH, RESOLUTION = 64, 4, 2000
 LIMITS = {"width": (2, 4096), "depth": (1, 256), "resolution": (4, 1_000_000)}
 MOST_PIECES = 16  # each takes one of the modes
 SCORES_AT_ONCE = 1 << 22
+STIFFNESS = 3e-6
 
 
 class ShapeMatcher(nn.Module):
@@ -126,7 +131,8 @@ class ShapeMatcher(nn.Module):
 
     def prepare(self, mesh: Data) -> Inputs:
         """What ``forward`` reads from a mesh, on the model's device. Training does not change it."""
-        return self._prepared(normal_form(mesh, self.sizes["pieces"]))
+        whole = normal_form(mesh, self.sizes["pieces"])
+        return self._moved(self._inputs(to_resolution(whole, self.resolution)))
 
     def forward(self, inputs: Inputs, rows: Tensor | None = None, classes: Tensor | None = None) -> Tensor:
         """The logits ``[rows, classes]`` of these vertices of the mesh and the template, by default all."""
@@ -144,28 +150,30 @@ class ShapeMatcher(nn.Module):
             ValueError: The mesh is too unlike the template for its matches to be trusted, as when much of it
                 is missing. With ``force`` it is matched all the same.
         """
-        surface, training = normal_form(mesh, self.sizes["pieces"]), self.network.training
-        inputs = self._prepared(surface)
-        embedding = self.network.eval()(inputs)
-        self.network.train(training)
-        if not embedding.isfinite().all():
-            raise FloatingPointError(f"the model's output for {name_of(mesh)} is not finite")
-        embedding, weight, bias = (part.float() for part in (embedding, *self._class_weights(None)))
-        inputs = {key: part.float() if part.is_floating_point() else part for key, part in inputs.items()}
-        if refine and self.design == "diffusion":
-            here, there = isometry_prior(embedding, weight, bias, inputs, self.template_vectors.float())
-            # -|here - there|², less what all of a row share
-            embedding, weight = torch.cat([embedding, 2 * here], 1), torch.cat([weight, there], 1)
-            bias = bias - there.square().sum(1)
-        matches = torch.empty_like(inputs["corners"][:, 0])
-        size = max(64, SCORES_AT_ONCE // len(weight))
-        for start in range(0, len(matches), size):
-            rows = slice(start, start + size)
-            points = interpolate(embedding, inputs["corners"][rows], inputs["weights"][rows])
-            matches[rows] = torch.addmm(bias, points, weight.T).max(1).indices
+        whole = normal_form(mesh, self.sizes["pieces"])
+        surface = to_resolution(whole, self.resolution)
+        logits = self._logits(surface, refine, name_of(mesh))
+        corners, weights = surface.corners.to(logits.bias.device), surface.weights.to(logits.bias)
+        size = max(64, SCORES_AT_ONCE // len(logits.bias))
+        matches = torch.cat(
+            [
+                logits.of(interpolate(logits.embedding, *rows)).max(1).indices
+                for rows in zip(corners.split(size), weights.split(size), strict=True)
+            ]
+        ).cpu()
         if not force:
-            self._check_fit(surface, matches.cpu(), name_of(mesh))
-        return matches.cpu()
+            self._check_fit(whole, matches, name_of(mesh))
+        return matches
+
+    @torch.no_grad()
+    def _located(self, mesh: Data, refine: bool = True) -> Described:
+        """Where on the template each vertex of a mesh's surface is expected, for matching it to another."""
+        prepared = SpectralMesh(mesh, BENDING_MODES, self.resolution, pieces=self.sizes["pieces"])
+        logits = self._logits(prepared.surface, refine, name_of(mesh))
+        coordinates = self._chart().coordinates.to(logits.bias)
+        rows = logits.embedding.split(max(64, SCORES_AT_ONCE // len(logits.bias)))
+        features = torch.cat([shares_of(logits.of(part)) @ coordinates for part in rows])
+        return Described(prepared, features.cpu(), STIFFNESS)
 
     def to_config(self) -> dict[str, Any]:
         return {"arguments": dict(self.arguments), "sizes": dict(self.sizes), "experience": self.experience}
@@ -193,18 +201,35 @@ class ShapeMatcher(nn.Module):
 
     @cpu_by_default
     def _check_fit(self, surface: Resampled, matches: Tensor, name: str) -> None:
-        template = normal_form(self.template, self.sizes["pieces"])
-        if reason := misfit(surface, template, self.experience, matches):
+        if reason := misfit(surface, self._chart().whole, self.experience, matches):
             raise ValueError(
                 f"{name} is too unlike the model's template to be matched: {reason}. It may be incomplete, "
                 "fused where parts touch, or another kind of shape. To match it all the same, pass --force, "
                 "or force=True in Python"
             )
 
-    @cpu_by_default
-    def _prepared(self, surface: Resampled) -> Inputs:
-        return self._moved(self._inputs(to_resolution(surface, self.resolution)))
+    def _forget_points(self) -> None:
+        """For a template that is registered to nothing, so that no match on it can be called true."""
+        self.template_points, self.sizes["points"] = self.template_points[:0], 0
 
+    def _chart(self) -> TemplateChart:
+        return chart_of(self.template_pos, self.template_face, self.sizes["pieces"])
+
+    def _logits(self, surface: Resampled, refine: bool, name: str) -> Logits:
+        inputs, training = self._moved(self._inputs(surface)), self.network.training
+        embedding = self.network.eval()(inputs)
+        self.network.train(training)
+        if not embedding.isfinite().all():
+            raise FloatingPointError(f"the model's output for {name} is not finite")
+        logits = Logits(*(part.float() for part in (embedding, *self._class_weights(None))))
+        if not refine or self.design != "diffusion":
+            return logits
+        inputs = {key: part.float() if part.is_floating_point() else part for key, part in inputs.items()}
+        return keep_modes(
+            keep_distances(logits, surface, self._chart()), inputs, self.template_vectors.float()
+        )
+
+    @cpu_by_default
     def _inputs(self, surface: Resampled) -> Inputs:
         located = {"corners": surface.corners, "weights": surface.weights}
         return INPUTS[self.design](surface.pos, surface.face) | located
@@ -229,12 +254,7 @@ class ShapeMatcher(nn.Module):
 @cpu_by_default
 def _modes_at_points(surface: Resampled, resolution: int) -> Tensor:
     surface = to_resolution(surface, resolution)
-    return interpolate(low_modes(surface.pos, surface.face).vectors, surface.corners, surface.weights)
-
-
-def interpolate(values: Tensor, corners: Tensor, weights: Tensor) -> Tensor:
-    gathered = values.index_select(0, corners.flatten()).unflatten(0, corners.shape)
-    return (gathered * weights.unsqueeze(2)).sum(1)
+    return surface.at_points(low_modes(surface.pos, surface.face, MODES).vectors)
 
 
 @cpu_by_default

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from tgx.tasks.nodes.demonstration import Demonstration, demo
     from tgx.tasks.nodes.prediction import Prediction, predict
     from tgx.tasks.nodes.results import Classification, Trial
-    from tgx.tasks.shapes.matching import TrainedMatcher, evaluate_matcher, predict_matches, train_matcher
+    from tgx.tasks.shapes.matching import evaluate_matcher, match_pair, predict_matches
+    from tgx.tasks.shapes.training import TrainedMatcher, train_matcher
 
 __all__ = [
     "Classification",
@@ -22,6 +23,7 @@ __all__ = [
     "classify",
     "demo",
     "evaluate_matcher",
+    "match_pair",
     "predict",
     "predict_matches",
     "predict_operator",
@@ -33,16 +35,17 @@ _MODULES = {
     "Classification": "nodes.results",
     "Demonstration": "nodes.demonstration",
     "Prediction": "nodes.prediction",
-    "TrainedMatcher": "shapes.matching",
+    "TrainedMatcher": "shapes.training",
     "TrainedOperator": "fields.training",
     "Trial": "nodes.results",
     "classify": "nodes.classification",
     "demo": "nodes.demonstration",
     "evaluate_matcher": "shapes.matching",
+    "match_pair": "shapes.matching",
     "predict": "nodes.prediction",
     "predict_matches": "shapes.matching",
     "predict_operator": "fields.prediction",
-    "train_matcher": "shapes.matching",
+    "train_matcher": "shapes.training",
     "train_operator": "fields.training",
 }
 

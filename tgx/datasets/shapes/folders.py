@@ -20,12 +20,13 @@ def name_order(file: PurePath) -> tuple[list[str | int], str]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], file.name
 
 
-def find_meshes(path: Path) -> list[Path]:
+def find_meshes(path: Path, scans: bool = False) -> list[Path]:
+    """FAUST's raw scans count only with ``scans``, and in a folder with no other meshes."""
     # A stray mesh beside a data set's own folders must not hide them.
     remeshed = [*_REMESHED_FOLDERS, "."] if (path / "corres").is_dir() else [".", *_REMESHED_FOLDERS]
     for folder in (path / name for name in (*_FAUST_FOLDERS, *remeshed)):
         files = [file for file in _contents(folder) if is_mesh(file) and not file.is_dir()]
-        if meshes := [file for file in files if not _FAUST_SCAN.fullmatch(file.name)]:
+        if meshes := [file for file in files if not _FAUST_SCAN.fullmatch(file.name)] or files * scans:
             return sorted(meshes, key=name_order)
         if files:
             raise ValueError(f"{folder} holds FAUST's raw scans; give the folder training/registrations")

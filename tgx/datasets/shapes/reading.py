@@ -1,6 +1,7 @@
 """Registered shapes: meshes on which the same points are known."""
 
 import os
+import re
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -17,16 +18,17 @@ from tgx.datasets.shapes.folders import find_meshes, find_point_files
 from tgx.mesh.io.files import read, read_bytes
 from tgx.mesh.io.text import Lines, Table, decode
 from tgx.mesh.registration import FEWEST_POINTS, check_registered
-from tgx.mesh.validation import check_surface
+from tgx.mesh.validation import check_surface, name_of
 
 
 @cpu_by_default
-def read_shapes(path: str | os.PathLike[str]) -> list[Data]:
+def read_shapes(path: str | os.PathLike[str], *, registered: bool = True) -> list[Data]:
     """Read registered meshes. ``docs/meshes.md`` gives the layouts.
 
     Args:
         path: A folder of meshes, perhaps with ``.vts`` files; an ``.npz`` file with ``pos`` and ``face``; or
             FAUST, as ``MPI-FAUST.zip`` or unpacked.
+        registered: If false, unregistered meshes are read too, and then none has a ``point_index``.
 
     Returns:
         The shapes, with files in name order and numbers in names by value. Each has ``pos`` (float64),
@@ -37,12 +39,11 @@ def read_shapes(path: str | os.PathLike[str]) -> list[Data]:
         OSError: The path is missing, or a file cannot be opened.
     """
     path = Path(path).expanduser()
-    point_files: list[Path] = []
+    files: list[Path] = []
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
     if path.is_dir():
-        files = find_meshes(path)
-        point_files = find_point_files(files)
+        files = find_meshes(path, scans=not registered)
         shapes = [read(file, dtype=torch.float64).update({"name": str(file)}) for file in files]
     elif path.is_file() and path.suffix.lower() == ".npz":
         shapes = read_npz_shapes(path)
@@ -53,12 +54,34 @@ def read_shapes(path: str | os.PathLike[str]) -> list[Data]:
 
     for shape in shapes:
         check_surface(shape)
-    if point_files:
-        _register_by_files(shapes, point_files)
-    else:
-        _register_by_index(shapes)
-    check_registered(shapes[0], shapes[1:])
+    try:
+        if point_files := files and find_point_files(files):
+            _register_by_files(shapes, point_files)
+        else:
+            _register_by_index(shapes)
+        check_registered(shapes[0], shapes[1:])
+    except ValueError as error:
+        if registered:
+            raise
+        if next(path.rglob("*.vts"), None):
+            warnings.warn(f"the .vts files are not used: {error}", stacklevel=3)
+        return [Data(pos=shape.pos, face=shape.face, name=shape.name) for shape in shapes]
     return shapes
+
+
+def read_landmarks(path: Path, source: Data, target: Data) -> Tensor:
+    """``[pairs, 2]`` from lines with a vertex of each mesh, counted from 0, perhaps under a heading."""
+    with naming(path):
+        lines = Lines.of(re.sub(r'[,;"]', " ", decode(read_bytes(path))))
+        table = Table(lines[1:] if len(lines) and lines.text[0][0].isalpha() else lines)
+        if not len(table.lines):
+            raise ValueError("it holds no landmarks")
+        table.lines.check(table.widths == 2, "must hold a vertex of the source and one of the target")
+        pairs = table.integers(table.starts[:, None] + np.arange(2))
+        for column, mesh in zip(pairs.T, (source, target), strict=True):
+            problem = f"is out of range, for {name_of(mesh)} has vertices 0 to {len(mesh.pos) - 1}"
+            table.lines.check((column >= 0) & (column < len(mesh.pos)), problem)
+        return torch.from_numpy(pairs)
 
 
 def _register_by_files(shapes: list[Data], files: list[Path]) -> None:

@@ -29,6 +29,20 @@ class Corners(NamedTuple):
     closed: Tensor  # [V], whether its triangles form one full ring
     pinched: Tensor  # [V], whether they form several fans
 
+    def apexes(self) -> tuple[Tensor, Tensor]:
+        """A ray enters a triangle between a (right) and b (left), and sees its corner at a + (b - a) apex.
+
+        These are the real and imaginary parts. Past a boundary they are NaN, which fails every test.
+        """
+        ratio = self.opposite[self.ahead] / self.opposite
+        turn, nan = self.angle[self.behind], ratio.new_tensor([math.nan])
+        return torch.cat([ratio * turn.cos(), nan]), torch.cat([-ratio * turn.sin(), nan])
+
+    def exits(self) -> Tensor:
+        """``[2, corners + 1]``: the next corner for a ray that passes this one on the right, and the left."""
+        none = self.across.new_tensor([len(self.across)])
+        return torch.stack([torch.cat([self.across[side], none]) for side in (self.ahead, self.behind)])
+
 
 def find_corners(pos: Tensor, face: Tensor) -> Corners:
     """Of at least one clean face."""

@@ -3,23 +3,19 @@
 import numpy as np
 import torch
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components, dijkstra
+from scipy.sparse.csgraph import dijkstra
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch_geometric.data import Data
 
 from tgx._ops.devices import cpu_by_default
-from tgx.mesh.geodesy.polar import polar_patches
+from tgx.mesh.geodesy.shortcuts import Shortcuts
 from tgx.mesh.seams import weld
-from tgx.mesh.surface import length_graph, side_lengths, sides
+from tgx.mesh.surface import clean_faces, vertex_components
 from tgx.mesh.validation import check_vertices
 
-# With a third of these, paths just past a patch were up to 12% too long on a scan, and not 3%.
-NEIGHBORS = 96
-LANDMARKS = 512
-# A path goes by way of a landmark if it is this many times longer than any vertex is from its nearest one.
-FAR = 8
-# The most distances held at once, beside the landmarks'.
-BLOCK = 2**21
+DISTANCES_AT_ONCE = 2**21
+DETOUR = 1.2  # a first guess at a path's length over the distance through space
 
 
 @cpu_by_default
@@ -27,12 +23,11 @@ def geodesic_distance(mesh: Data, source: Tensor, target: Tensor) -> Tensor:
     """The distance along ``mesh`` from each vertex of ``source`` to its partner in ``target``.
 
     The result is float64, in mesh units, with the shape of the two, and infinite between components. It is
-    the length of a true path that chains exact short ones, so it errs only by being a little too long.
-    Paths cross seams of doubled vertices.
+    the length of a true path, which is at most 0.8% longer than the shortest, however thin the triangles are.
+    Paths cross seams of doubled vertices. They cross an edge of three or more triangles only at its ends.
 
-    With over 512 sources, far pairs go by way of the best of 512 landmarks, so a pair's distance can depend
-    slightly on the other pairs. On a bumpy sphere, the tests hold the error to 0.5% on average and 3% at
-    worst.
+    The time grows with the number of distinct vertices on the side that has fewer, and with how much of the
+    mesh lies as near to each as its farthest partner.
     """
     pos, face, first_twin = weld(mesh)
     source, target = check_vertices(source, len(pos), "source"), check_vertices(target, len(pos), "target")
@@ -41,67 +36,38 @@ def geodesic_distance(mesh: Data, source: Tensor, target: Tensor) -> Tensor:
             f"source and target need one shape, got {list(source.shape)} and {list(target.shape)}"
         )
     first, second = (first_twin.cpu()[ends.cpu()].numpy().ravel() for ends in (source, target))
-    distance, apart = np.zeros(len(first)), first != second
-    if apart.any():
-        distance[apart] = pair_distances(path_graph(pos, face), first[apart], second[apart])
+    face = clean_faces(face.cpu())
+    component = vertex_components(face, len(pos))
+    distance = np.where(first == second, 0, np.inf)
+    if (wanted := (first != second) & (component[first] == component[second])).any():
+        distance[wanted] = _pair_distances(pos.cpu(), face, first[wanted], second[wanted])
     return torch.from_numpy(distance).view(source.shape).to(pos.device)
 
 
-def path_graph(pos: Tensor, face: Tensor) -> csr_array:
-    """The patches' paths, both ways, and the mesh's own edges, which the patches may be too small to hold."""
-    patches = polar_patches(pos, face, neighbors=NEIGHBORS)
-    graph = length_graph(patches.edge_index.sort(0).values, patches.rho, len(pos))
-    # Where both have an edge, its lengths are the same.
-    graph = graph.maximum(length_graph(sides(face).sort(0).values, side_lengths(pos, face), len(pos)))
-    return graph.maximum(graph.T).tocsr()
-
-
-def pair_distances(graph: csr_array, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    component = connected_components(graph, directed=False)[1]
-    distance = np.asarray(graph[first, second]).ravel()
-    distance[component[first] != component[second]] = np.inf
-    rest = np.flatnonzero(distance == 0)
-    first, second = sorted((first[rest], second[rest]), key=lambda ends: len(np.unique(ends)))
-    bound, near = np.full(len(rest), np.inf), np.ones(len(rest), dtype=bool)
-    if len(np.unique(first)) > LANDMARKS:
-        bound, near = by_landmarks(graph, component, first, second)
-    bound[near] = search(graph, first[near], second[near], bound[near])
-    distance[rest] = bound
+def _pair_distances(pos: Tensor, face: Tensor, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Search within a radius that doubles, so that near pairs cost little."""
+    first, second = sorted((first, second), key=lambda ends: len(np.unique(ends)))
+    shortcuts, points = Shortcuts(pos, face), pos.numpy()
+    farthest = np.zeros(len(points))
+    np.maximum.at(farthest, first, np.linalg.norm(points[first] - points[second], axis=1))
+    guess = DETOUR * np.maximum(farthest[first], np.median(shortcuts.opposite) * shortcuts.unit)
+    distance, radius = np.full(len(first), np.inf), guess.min()
+    while (is_open := np.isinf(distance)).any():
+        radius = max(radius, guess[is_open].min())
+        pairs = np.flatnonzero(is_open & (guess <= radius))
+        if not shortcuts.is_known.all():
+            shortcuts.add(KDTree(points[np.unique(first[pairs])]).query(points)[0] <= radius)
+        distance[pairs] = _search(shortcuts.graph, first[pairs], second[pairs], radius)
+        radius *= 2
     return distance
 
 
-def by_landmarks(
-    graph: csr_array, component: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's shortest path through a landmark, and whether it is too short to hide the detour."""
-    table = np.empty((len(component), LANDMARKS), dtype=np.float32)
-    unit = graph.data.max()  # keeps float32 in range
-    # Each landmark is the vertex farthest from the others. A component's edges add up to more than its width.
-    gap = np.bincount(component, graph.sum(1))[component] * np.isin(component, component[first])
-    for column in table.T:
-        row = dijkstra(graph, indices=gap.argmax())
-        column[:], gap = row / unit, np.minimum(gap, row)
-    bound = np.empty(len(first))
-    for start in range(0, len(first), 256):
-        rows = slice(start, start + 256)
-        bound[rows] = (table[first[rows]] + table[second[rows]]).min(1)
-    widest = np.zeros(component.max() + 1)
-    np.maximum.at(widest, component, gap)
-    bound *= unit
-    return bound, np.isinf(bound) | (bound < FAR * widest[component[first]])
-
-
-def search(graph: csr_array, first: np.ndarray, second: np.ndarray, bound: np.ndarray) -> np.ndarray:
-    """Dijkstra's algorithm from each distinct first vertex, no farther than its pairs' bounds."""
+def _search(graph: csr_array, first: np.ndarray, second: np.ndarray, radius: float) -> np.ndarray:
+    """Dijkstra's algorithm from each distinct first vertex."""
     sources, owner = np.unique(first, return_inverse=True)
-    limit = np.zeros(len(sources))
-    np.maximum.at(limit, owner, bound * (1 + 1e-5))
-    order = limit.argsort()
-    rank = order.argsort()[owner]
-    distance, size = np.empty(len(first)), int(np.clip(BLOCK // graph.shape[0], 1, 128))
-    for start in range(0, len(sources), size):
-        batch = order[start : start + size]
-        rows = dijkstra(graph, indices=sources[batch], limit=limit[batch[-1]])
-        pairs = np.flatnonzero((rank >= start) & (rank < start + size))
-        distance[pairs] = rows[rank[pairs] - start, second[pairs]]
-    return np.minimum(distance, bound)
+    distance, size = np.empty(len(first)), max(1, DISTANCES_AT_ONCE // graph.shape[0])
+    starts, order = np.arange(0, len(sources), size), owner.argsort()
+    for start, pairs in zip(starts, np.split(order, owner[order].searchsorted(starts[1:])), strict=True):
+        rows = dijkstra(graph, indices=sources[start : start + size], limit=radius)
+        distance[pairs] = rows[owner[pairs] - start, second[pairs]]
+    return distance

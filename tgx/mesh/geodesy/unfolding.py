@@ -27,14 +27,8 @@ class Unfolding:
         self.corners, self.wanted = corners, wanted
         self.reach = torch.full_like(corners.total, radius)
         self.allowance = EFFORT * (wanted.clamp(max=2048) + 8)
-        # A ray enters a triangle between a (right) and b (left), and sees its corner at a + (b - a) apex.
-        # Past a boundary the corner is NaN, which fails every test and so ends the wedge.
-        ratio = corners.opposite[corners.ahead] / corners.opposite
-        turn, nan = corners.angle[corners.behind], ratio.new_tensor([math.nan])
-        self.apex = torch.cat([ratio * turn.cos(), nan]), torch.cat([-ratio * turn.sin(), nan])
-        none = corners.across.new_tensor([len(ratio)])
-        self.exits = torch.cat([corners.across[corners.ahead], none, corners.across[corners.behind], none])
-        self.handedness = corners.forward.to(ratio.dtype) * 2 - 1
+        self.apex, self.exits = corners.apexes(), corners.exits().flatten()
+        self.handedness = corners.forward.to(corners.angle.dtype) * 2 - 1
         # Bearings say nothing at a pinch, and too little on a triangle of almost no area.
         slivers = where(corners.angle < 100 * FLAT)
         slivers = torch.cat([slivers, corners.ahead[slivers]])  # the mirrored copy has the third corner

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx.mesh.likeness import covered_and_torn, outline, spectral_gap
+from tgx.mesh.likeness import covered_and_torn, opening, outline, spectral_gap
 from tgx.mesh.normal_form import normal_form, piece_areas
 from tgx.mesh.registration import SKETCH, sketch
 from tgx.mesh.resampling import Resampled
@@ -17,20 +17,25 @@ GAP = 0.2  # whole bodies of any build stay within about 0.17 of one another
 # Half a body can come as close as that, but is open. So a new opening wider than a knee lowers the limit.
 FREE_OPENING, GAP_PER_OPENING, LEAST_GAP = 0.08, 2.0, 0.05
 LEAST_COVERED, MOST_TORN = 0.85, 0.1  # by matches that speak for a shape, whatever its spectrum
+LEAST_PART, LEAST_CUT = 0.25, 0.02  # the cover and opening of a part, for a model that has learned from parts
 MOST_STRAY = 0.05  # of the area, in more pieces than the template has
 MARGIN = 1.25  # on what the training shapes showed
 MOST_OUTLINES = 32
 
 
 class Experience(TypedDict):
-    """Each training shape's sketch, and their widest spectral gap to the template and widest opening."""
+    """Each training shape's sketch, and their widest spectral gap to the template and widest opening.
+
+    ``cut`` says whether it was trained on parts of them too.
+    """
 
     shapes: list[list[float]]
     gap: float
     opening: float
+    cut: NotRequired[bool]
 
 
-def experience_of(shapes: Sequence[Data], pieces: int) -> Experience:
+def experience_of(shapes: Sequence[Data], pieces: int, cut: bool) -> Experience:
     """The first shape is the template."""
     chosen = np.linspace(0, len(shapes) - 1, min(len(shapes), MOST_OUTLINES)).round().astype(int)
     outlines = [outline(normal_form(shapes[index], pieces)) for index in chosen]
@@ -38,6 +43,7 @@ def experience_of(shapes: Sequence[Data], pieces: int) -> Experience:
         "shapes": [sketch(shape) for shape in shapes],
         "gap": max(spectral_gap(each, outlines[0]) for each in outlines),
         "opening": max(each.opening for each in outlines),
+        "cut": cut,
     }
 
 
@@ -53,14 +59,16 @@ def misfit(
     surface: Resampled, template: Resampled, experience: Experience | None, matches: Tensor
 ) -> str | None:
     """Why these matches cannot be trusted, if the surface is unlike the template. Both are in normal form."""
+    covered, torn = covered_and_torn(surface, template, matches)
+    known = experience or Experience(shapes=[], gap=0, opening=0)
+    if known.get("cut") and covered >= LEAST_PART and torn <= MOST_TORN and opening(surface) > LEAST_CUT:
+        return None
     areas, expected = piece_areas(surface.pos, surface.face), len(piece_areas(template.pos, template.face))
     if areas.sort(descending=True).values[expected:].sum() > MOST_STRAY:
         return f"it is in {len(areas)} sizeable pieces and the template in {expected}"
-    covered, torn = covered_and_torn(surface, template, matches)
     if covered >= LEAST_COVERED and torn <= MOST_TORN:
         return None
     own, theirs = outline(surface), outline(template)
-    known = experience or Experience(shapes=[], gap=0, opening=0)
     opened = max(0, own.opening - max(FREE_OPENING, MARGIN * theirs.opening, MARGIN * known["opening"]))
     limit = max(LEAST_GAP, max(GAP, MARGIN * known["gap"]) - GAP_PER_OPENING * opened)
     if (gap := spectral_gap(own, theirs)) <= limit:

@@ -2,13 +2,13 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import normalize
 from torch_geometric.utils import to_undirected
 
 from tgx.mesh.geodesy.polar import Patches, align_origin, polar_patches
 from tgx.mesh.shot import shot
 from tgx.mesh.signatures import heat_signature
-from tgx.mesh.spectrum import Spectrum, spectrum
+from tgx.mesh.spectrum import Spectrum, low_modes
 from tgx.mesh.surface import area, sides, vertex_normals
 
 Inputs = dict[str, Tensor]
@@ -25,7 +25,7 @@ TINY = 1e-12
 def diffusion_inputs(pos: Tensor, face: Tensor) -> Inputs:
     """Heat signatures, their slopes and local bending, on oriented patches; and the spectrum."""
     pos = pos / area(pos, face) ** 0.5
-    modes = low_modes(pos, face)
+    modes = low_modes(pos, face, MODES)
     patches = _OrientedPatches(pos, face, modes, neighbors=12)
     heat = heat_signature(modes, HEAT_TIMES).clamp(min=TINY).log()
     heat = heat - modes.mass @ heat
@@ -57,13 +57,6 @@ def extrinsic_inputs(pos: Tensor, face: Tensor) -> Inputs:
     edge_index = to_undirected(sides(face), num_nodes=len(pos))
     offset = pos[edge_index[0]] - pos[edge_index[1]]
     return {"x": pos, "edge_index": edge_index, "edge_attr": offset / offset.abs().max() / 2 + 0.5}
-
-
-def low_modes(pos: Tensor, face: Tensor, count: int = MODES) -> Spectrum:
-    """The spectrum at area 1, filled up with zero vectors on a mesh that has too few."""
-    values, vectors, mass = spectrum(pos, face, count)
-    size, missing = mass.sum(), (0, count - len(values))
-    return Spectrum(pad(values * size, missing), pad(vectors * size.sqrt(), missing), mass / size)
 
 
 class _OrientedPatches:

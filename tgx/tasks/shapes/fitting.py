@@ -10,7 +10,6 @@ from time import perf_counter
 from typing import NamedTuple
 
 import torch
-from torch_geometric.data import Data
 from tqdm import tqdm
 
 from tgx._progress import SHARE, progress_bar
@@ -21,10 +20,11 @@ from tgx.tasks.budget import Budget, Clock, Position, rise_and_fall
 from tgx.tasks.checkpoints import Checkpoint
 from tgx.tasks.runtime import part_streams, random_state, restore_random_state
 from tgx.tasks.shapes.copies import Copy, make_copies
+from tgx.tasks.shapes.labels import Labels
 from tgx.tasks.shapes.steps import ShapeStep
 from tgx.tasks.stopping import Stop
 
-PREPARING = 0.25  # of the time; twice that if some shape has no copy yet
+PREPARING, MOST_PREPARING = 0.25, 0.5  # of the time; the second while some shape has no copy
 MOST_COPIES = 2000  # unless there are more shapes
 STEPS_PER_COPY = 8
 REMESHED = 0.6  # of the steps
@@ -41,11 +41,12 @@ class Fit(NamedTuple):
 @torch.enable_grad()
 def fit_shapes(
     model: ShapeMatcher,
-    shapes: list[Data],
+    labels: Labels,
     budget: Budget,
     *,
     lr: float | None,
     augment: bool,
+    plan: int,
     seed: int,
     cache: Path | None,
     out: StrPath | None,
@@ -58,18 +59,18 @@ def fit_shapes(
     those of ``checkpoint``.
     """
     start, ranks, state = perf_counter(), checkpoint.ranks, checkpoint.restored
-    device = model.template_face.device
+    device, shapes, share = model.template_face.device, labels.shapes, PREPARING + labels.share_of_time
     with progress_bar(shown=progress, desc="preparing", total=1, bar_format=SHARE) as bar:
-        source = make_copies(model, shapes, augment, seed, cache, ranks)
+        source = make_copies(model, labels, augment, seed, cache, ranks, plan)
         if state:
             at = _Position(**state["position"])
-            copies = [] if at.is_over else _prepare(source, 0, at.copies[ranks.rank], math.inf, bar)
+            copies = [] if at.is_over else _prepare(source, 0, at.copies[ranks.rank], math.inf, share, bar)
         else:
             wanted = max(
                 len(shapes), int(min(MOST_COPIES, min(budget.steps, 1e9) // STEPS_PER_COPY)) * augment
             )
             least, most = (math.ceil(total / ranks.count) for total in (len(shapes), wanted))
-            copies = _prepare(source, least, most, budget.seconds, bar)
+            copies = _prepare(source, least, most, budget.seconds, share, bar)
             at = _Position(ranks.gather(len(copies)), ranks.leaders(perf_counter() - start, device))
         if (total := sum(at.copies)) < len(shapes):
             warnings.warn(f"there was time to prepare only {total} of {len(shapes)} shapes", stacklevel=1)
@@ -110,14 +111,16 @@ class _Position(Position):
     preparing: float
 
 
-def _prepare(source: Iterator[Copy], shapes: int, wanted: int, seconds: float, bar: tqdm) -> list[Copy]:
+def _prepare(
+    source: Iterator[Copy], shapes: int, wanted: int, seconds: float, share: float, bar: tqdm
+) -> list[Copy]:
     start, copies = perf_counter(), []
     for copy in islice(source, wanted):
         copies.append(copy)
         spent = (perf_counter() - start) / seconds
         bar.set_postfix_str(f"{len(copies)} copies", refresh=False)
-        bar.update(min(max(spent, PREPARING * len(copies) / wanted), 1) - bar.n)
-        if spent > PREPARING * (1 if len(copies) >= shapes else 2):
+        bar.update(min(max(spent, share * len(copies) / wanted), 1) - bar.n)
+        if spent > (share if len(copies) >= shapes else MOST_PREPARING):
             break
     return copies
 

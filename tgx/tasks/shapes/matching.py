@@ -1,162 +1,31 @@
-"""Train, score and apply a model of shape correspondence."""
+"""Score and apply a model of shape correspondence, and match two shapes with or without one."""
 
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from tgx._checks import check_amount, check_count
+from tgx._checks import check_count
 from tgx._ops.devices import cpu_by_default
 from tgx._storage import StrPath, write_atomically
-from tgx.datasets.shapes.folders import find_meshes, find_point_files
-from tgx.datasets.shapes.reading import read_shapes
-from tgx.distributed.ranks import Ranks
+from tgx.datasets.shapes.reading import read_landmarks
 from tgx.mesh import MatchScores, read, write
 from tgx.mesh.colors import position_colors
-from tgx.mesh.registration import check_registered, sketch
-from tgx.mesh.validation import check_mesh, check_surface, name_of
+from tgx.mesh.likeness import opening
+from tgx.mesh.maps.congruence import congruent_matches
+from tgx.mesh.maps.pairs import MOST_OPENING, describe_pair, match_described
+from tgx.mesh.maps.spectral_mesh import SpectralMesh
+from tgx.mesh.validation import check_landmarks, check_mesh, check_surface, name_of
 from tgx.models._parts.files import own_copy
-from tgx.models._parts.shape_experience import experience_of
-from tgx.models.shape_matcher import ShapeMatcher, registered_points
+from tgx.models.shape_matcher import ShapeMatcher
 from tgx.tasks import outputs
-from tgx.tasks.budget import budget_of
-from tgx.tasks.checkpoints import Checkpoint, fingerprint
-from tgx.tasks.runtime import Device, check_seed, choose_device, seeded
-from tgx.tasks.shapes.fitting import fit_shapes
-from tgx.tasks.shapes.scoring import draw_curve, score_shapes, without_copies
-
-Shapes = StrPath | Sequence[Data]
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainedMatcher:
-    """What ``train_matcher`` returns.
-
-    Attributes:
-        scores: Those of the ``holdout`` last shapes, or None if there are none.
-        failure: Why scoring or drawing failed, if it did. The model is trained and written all the same.
-        parameters, steps, seconds: The network's size, and the length of the run.
-        copies: How many prepared copies of the shapes it was trained on.
-        model: The trained ``ShapeMatcher``.
-    """
-
-    scores: MatchScores | None
-    failure: str | None = None
-    holdout: int
-    parameters: int
-    steps: int
-    copies: int
-    seconds: float
-    model: ShapeMatcher = field(repr=False)
-
-
-@cpu_by_default
-def train_matcher(
-    shapes: Shapes,
-    *,
-    holdout: int | None = None,
-    out: StrPath | None = None,
-    minutes: float | None = None,
-    steps: int | None = None,
-    design: Literal["diffusion", "paper", "extrinsic"] = "diffusion",
-    width: int | None = None,
-    depth: int | None = None,
-    resolution: int | None = None,
-    lr: float | None = None,
-    augment: bool | None = None,
-    root: StrPath | None = "data",
-    plot: StrPath | None = None,
-    seed: int = 0,
-    device: Device = None,
-    progress: bool = True,
-    checkpoint: StrPath | None = None,
-    checkpoint_seconds: float | None = None,
-    distributed: bool = False,
-) -> TrainedMatcher:
-    """Train a ``ShapeMatcher`` on registered shapes, of which the first is the template.
-
-    Args:
-        shapes: A path that ``read_shapes`` takes, or meshes like those that it gives.
-        holdout: How many of the last shapes to score and not train on. By default a fifth. Copies of them
-            are not trained on either, and copies of the template are not scored.
-        out: Where to write the model.
-        minutes: The time for preparing and training, by default 10. Scoring comes on top.
-        steps: Or a number of steps, for a run that can be repeated.
-        design, width, depth, resolution: As for ``ShapeMatcher``.
-        lr: The highest learning rate.
-        augment: Train on warped and remeshed copies too. By default only the diffusion design does.
-        root: Prepared copies are cached in its folder ``matching``. None for no cache.
-        plot: Where to draw the held-out shapes' Princeton curve.
-        seed: Fixes the copies, the weights and the order of the steps.
-        device: By default CUDA, where present.
-        progress: Whether to show progress on stderr.
-        checkpoint, checkpoint_seconds: As for ``classify``.
-        distributed: Train with DDP on the ranks of the default process group, a shape each in a step. All of
-            them make this call with the same arguments, and rank 0 writes the files.
-
-    Raises:
-        ValueError: The shapes are not registered, as when their vertices are in different orders.
-        FloatingPointError: Training diverged.
-    """
-    budget = budget_of(minutes, steps)
-    check_seed(seed)
-    if lr is not None:
-        check_amount("lr", lr, 1e35)
-    device = choose_device(device)
-    outputs.check_figure(plot)
-    meshes = _registered(shapes)
-    ranks = Ranks(distributed)
-    record, progress = Checkpoint(checkpoint, checkpoint_seconds, ranks), progress and ranks.leads
-    outputs.check_outputs([out, plot, checkpoint], _files_of(shapes), ranks)
-    holdout = len(meshes) // 5 if holdout is None else holdout
-    check_count(f"with {len(meshes)} shapes, holdout", holdout, 0, len(meshes) - 1)
-    if plot is not None and not holdout:
-        raise ValueError(f"cannot draw a curve in {plot}: no shape is held out")
-    _check_points(meshes, meshes[0])
-    train, test = meshes[: len(meshes) - holdout], meshes[len(meshes) - holdout :]
-    augment = design == "diffusion" if augment is None else augment
-    sizes: dict[str, Any] = {"width": width, "depth": depth, "resolution": resolution}
-    job = {"design": design, **sizes, "lr": lr, "minutes": minutes, "steps": steps, "augment": augment}
-    job |= {"holdout": holdout, "seed": seed, "ranks": ranks.count}
-
-    with record, seeded(seed, 0, device):
-        job["copies_held_out"] = record.held.get("copies_held_out", True)
-        if job["copies_held_out"]:
-            train = [train[0], *without_copies(train[1:], [sketch(shape) for shape in test])]
-        parts = (part for shape in train for part in (shape.pos, shape.face, shape.point_index))
-        record.claim(job | {"data": checkpoint and fingerprint(parts)})
-        model = ShapeMatcher(train[0], design, **sizes).to(device)
-        model.experience = experience_of(train, model.sizes["pieces"])
-        if plot is not None and not _unseen(model, test):
-            raise ValueError(f"cannot draw a curve in {plot}: each held-out shape is also a training shape")
-        fit = fit_shapes(
-            model,
-            train,
-            budget,
-            lr=lr,
-            augment=augment,
-            seed=seed,
-            cache=None if root is None else Path(root, "matching").expanduser(),
-            out=out,
-            progress=progress,
-            checkpoint=record,
-        )
-    scores, failure = _score_held_out(model, test, plot if ranks.leads else None, progress)
-    parameters = sum(parameter.numel() for parameter in model.parameters())
-    return TrainedMatcher(
-        scores=scores,
-        failure=failure,
-        holdout=holdout,
-        parameters=parameters,
-        model=model.cpu(),
-        **fit._asdict(),
-    )
+from tgx.tasks.runtime import Device, choose_device
+from tgx.tasks.shapes.scoring import draw_curve, score_shapes, unseen
+from tgx.tasks.shapes.shape_sets import Shapes, check_points, files_of, has_truth, open_shapes
 
 
 @cpu_by_default
@@ -173,6 +42,9 @@ def evaluate_matcher(
 ) -> MatchScores:
     """Score a model on shapes that are registered as its training shapes were.
 
+    If those were not registered, there is no truth on the template. Then only ``pairwise_error`` is measured,
+    on shapes that are registered to one another.
+
     Args:
         model: A model, which is left as it is, or the path of its file.
         shapes: As for ``train_matcher``.
@@ -188,12 +60,19 @@ def evaluate_matcher(
         passed over, and is None for a model that does not know them, which scores all with a warning.
     """
     outputs.check_figure(plot)
-    matcher, meshes = _opened(model, device), _registered(shapes)
-    outputs.check_outputs([plot], [model, *_files_of(shapes)])
+    matcher = _opened(model, device)
+    on_template = has_truth(matcher.template)
+    meshes = open_shapes(shapes, registered=on_template)
+    outputs.check_outputs([plot], [model, *files_of(shapes)])
     check_count(f"with {len(meshes)} shapes, last", last, 1, len(meshes), optional=True)
     meshes = meshes[-(last or len(meshes)) :]
-    _check_points(meshes, matcher.template.update({"name": "the model's template"}))
-    scored = meshes if include_trained else _unseen(matcher, meshes)
+    if on_template:
+        check_points(meshes, matcher.template.update({"name": "the model's template"}))
+    elif plot is not None:
+        raise ValueError(
+            f"cannot draw a curve in {plot}: the model's template is registered to no other shape"
+        )
+    scored = meshes if include_trained else unseen(matcher, meshes)
     if not scored:
         raise ValueError(
             f"the model was trained on all {len(meshes)} shape(s), so their score would flatter it. Give "
@@ -235,85 +114,106 @@ def predict_matches(
         ply: Where to write the mesh in those colours.
         device: By default CUDA, where present.
     """
-    outputs.check_outputs([out, plot, ply], [model, mesh])
-    outputs.check_figure(plot)
-    outputs.check_suffix(ply, "the coloured mesh", ".ply")
+    _check_outputs(out, plot, ply, [model, mesh])
     matcher = _opened(model, device)
     if isinstance(mesh, str | os.PathLike):
-        mesh = read(mesh, dtype=torch.float64).update({"name": str(mesh)})
+        mesh = _opened_mesh(mesh, "the mesh")
     matches = matcher.match(mesh, refine=refine, force=force)
-    if out is not None:
-        write_atomically(out, "".join(f"{vertex}\n" for vertex in matches.tolist()).encode())
-    if ply is not None:
-        write(ply, mesh, position_colors(matcher.template.pos)[matches])
-    if plot is not None:
-        from tgx.plot import correspondence  # matplotlib is slow to load
-
-        outputs.write_figure(plot, correspondence(matcher.template, mesh, matches))
+    _write_matches(mesh, matcher.template, matches, out, plot, ply)
     return matches
 
 
-def _score_held_out(
-    model: ShapeMatcher, test: list[Data], plot: StrPath | None, progress: bool
-) -> tuple[MatchScores | None, str | None]:
-    """The scores and what went wrong. An exception would take the trained model with it."""
-    scores = None
-    try:
-        if unseen := _unseen(model, test):
-            scores = score_shapes(
-                model, unseen, refine=True, left_out=len(test) - len(unseen), progress=progress
-            )
-        if plot is not None and scores is not None:
-            draw_curve(plot, model, scores)
-    except Exception as error:
-        failure = (
-            f"{'drawing the curve' if scores else 'scoring'} failed: {str(error) or type(error).__name__}"
-        )
-        warnings.warn(f"the model is trained, but {failure}", stacklevel=4)
-        return scores, failure
-    return scores, None
+@cpu_by_default
+def match_pair(
+    source: Data | StrPath,
+    target: Data | StrPath,
+    *,
+    model: ShapeMatcher | StrPath | None = None,
+    landmarks: Tensor | Sequence[Sequence[int]] | StrPath | None = None,
+    out: StrPath | None = None,
+    plot: StrPath | None = None,
+    ply: StrPath | None = None,
+    device: Device = None,
+) -> Tensor:
+    """The target's vertex, from 0, for each vertex of the source, however the two are triangulated.
+
+    Position, rotation, size and vertex order do not count, and a rigid copy is matched exactly.
+
+    Args:
+        source, target: Meshes, or the paths of their files.
+        model: A model, or the path of its file. Without one, both meshes must be whole and of one kind.
+        landmarks: Known matches as ``[pairs, 2]``, or a text file with a pair on each line: a vertex of the
+            source and one of the target, counted from 0. They are kept, and steer the others.
+        out: A text file to write the matches to, one a line.
+        plot: Where to draw the target beside the source, with the target's colours carried over.
+        ply: Where to write the source in those colours.
+        device: For the model. By default CUDA, where present.
+
+    >>> from tgx.datasets import creatures
+    >>> source, target = creatures(2)
+    >>> match_pair(source, target).shape == (len(source.pos),)
+    True
+    """
+    _check_outputs(out, plot, ply, [source, target, model, landmarks])
+    choose_device(device)
+    matcher = None if model is None else _opened(model, device)
+    source, target = _opened_mesh(source, "the source"), _opened_mesh(target, "the target")
+    if isinstance(landmarks, str | os.PathLike):
+        landmarks = read_landmarks(Path(landmarks).expanduser(), source, target)
+    known = check_landmarks(landmarks, len(source.pos), len(target.pos))
+    matches = congruent_matches((source.pos, source.face), (target.pos, target.face))
+    if matches is None or not torch.equal(matches[known[:, 0]], known[:, 1]):
+        if matcher is None:
+            own, theirs = describe_pair(SpectralMesh(source), SpectralMesh(target), known)
+            if abs(opening(own.mesh.whole) - opening(theirs.mesh.whole)) > MOST_OPENING:
+                warnings.warn(
+                    f"one of {source.name} and {target.name} has a large opening that the other lacks. If a "
+                    "part of it is missing, the matches are probably wrong: use a model",
+                    stacklevel=3,
+                )
+        else:
+            own, theirs = matcher._located(source), matcher._located(target)
+        matches = match_described(own, theirs, known).index_put_((known[:, 0],), known[:, 1])
+    _write_matches(source, target, matches, out, plot, ply)
+    return matches
 
 
-def _unseen(model: ShapeMatcher, shapes: list[Data]) -> list[Data]:
-    return shapes if model.experience is None else without_copies(shapes, model.experience["shapes"])
+def _check_outputs(
+    out: StrPath | None, plot: StrPath | None, ply: StrPath | None, read: list[object]
+) -> None:
+    outputs.check_outputs([out, plot, ply], read)
+    outputs.check_figure(plot)
+    outputs.check_suffix(ply, "the coloured mesh", ".ply")
 
 
-def _registered(shapes: Shapes) -> list[Data]:
-    if isinstance(shapes, str | os.PathLike):
-        return read_shapes(shapes)
-    if isinstance(shapes, Data) or not len(shapes):
-        raise ValueError("shapes must be a path, or a list of meshes that is not empty")
-    checked = []
-    for number, shape in enumerate(shapes):
-        name = name_of(shape, f"shape {number}")
-        pos, face = check_mesh(shape, name)
-        mesh = Data(
-            pos=pos.cpu(), face=face.cpu(), name=name, point_index=getattr(shape, "point_index", None)
-        )
-        check_surface(mesh)
-        checked.append(mesh.update({"point_index": registered_points(mesh)}))
-    return checked
+def _write_matches(
+    mesh: Data,
+    template: Data,
+    matches: Tensor,
+    out: StrPath | None,
+    plot: StrPath | None,
+    ply: StrPath | None,
+) -> None:
+    if out is not None:
+        write_atomically(out, "".join(f"{vertex}\n" for vertex in matches.tolist()).encode())
+    if ply is not None:
+        write(ply, mesh, position_colors(template.pos)[matches])
+    if plot is not None:
+        from tgx.plot import correspondence  # matplotlib is slow to load
+
+        outputs.write_figure(plot, correspondence(template, mesh, matches))
 
 
-def _check_points(shapes: list[Data], template: Data) -> None:
-    count = len(template.point_index)
-    for shape in shapes:
-        if len(shape.point_index) != count:
-            raise ValueError(
-                f"{shape.name} has {len(shape.point_index):,} registered points, but {template.name} has "
-                f"{count:,}. Meshes must share their vertex numbering, or each list its points"
-            )
-    check_registered(template, shapes)
+def _opened_mesh(mesh: Data | StrPath, role: str) -> Data:
+    """Checked, named, and on the CPU."""
+    if isinstance(mesh, str | os.PathLike):
+        mesh = read(mesh, dtype=torch.float64).update({"name": str(mesh)})
+    pos, face = check_mesh(mesh, name_of(mesh, role))
+    opened = Data(pos=pos.cpu(), face=face.cpu(), name=name_of(mesh, role))
+    check_surface(opened)
+    return opened
 
 
 def _opened(model: ShapeMatcher | StrPath, device: Device) -> ShapeMatcher:
     device = choose_device(device)
     return own_copy(model, ShapeMatcher, "a ShapeMatcher from tgx match train").to(device)
-
-
-def _files_of(shapes: Shapes) -> list[object]:
-    """What a job reads, and so must not write."""
-    if isinstance(shapes, str | os.PathLike) and (folder := Path(shapes).expanduser()).is_dir():
-        meshes = find_meshes(folder)
-        return [*meshes, *find_point_files(meshes)]
-    return [shapes]

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from tgx.distributed.ranks import Ranks
 from tgx.models._parts.shape_inputs import Inputs
@@ -35,10 +34,11 @@ class ShapeStep:
     def __call__(self, inputs: Inputs, schedule: float) -> float:
         labels = inputs["labels"]
         rows = torch.randperm(len(labels), device=labels.device)[: CLASSES // 4 if self.tuned else CLASSES]
-        classes, target = _sample_classes(labels[rows], self.model.classes.out_features)
+        classes, target = _sample_classes(labels[rows].flatten(), self.model.classes.out_features)
         self.model.zero_grad()
         logits = self.replica(inputs, rows, classes)
-        loss = cross_entropy(logits, target)
+        likelihoods = logits.log_softmax(1).gather(1, target.view(len(rows), -1))
+        loss = -(likelihoods * inputs["shares"][rows]).sum(1).mean()
         if not math.isfinite(value := self.ranks.sum(loss.detach().clone()).item() / self.ranks.count):
             raise FloatingPointError(f"training diverged: the loss is {value}. Lower the learning rate")
         loss.backward()
@@ -65,6 +65,6 @@ def _sample_classes(labels: Tensor, vertices: int) -> tuple[Tensor | None, Tenso
     """The labels and random other vertices, and each label's place among them. None stands for all."""
     if vertices <= CLASSES:
         return None, labels
-    others = torch.randint(vertices, (CLASSES - len(labels),), device=labels.device)
+    others = torch.randint(vertices, (max(0, CLASSES - len(labels)),), device=labels.device)
     classes, places = torch.cat([labels, others]).unique(return_inverse=True)
     return classes, places[: len(labels)]

@@ -1,0 +1,52 @@
+"""Distances on a matcher's template, which take long enough to find that the last template's are kept."""
+
+import hashlib
+
+import numpy as np
+import torch
+from scipy.sparse.csgraph import dijkstra
+from torch import Tensor
+from torch_geometric.data import Data
+
+from tgx._ops.devices import cpu_by_default
+from tgx.mesh.normal_form import normal_form
+from tgx.mesh.resampling import to_resolution
+from tgx.mesh.surface import edge_graph, farthest_points
+
+RESOLUTION = 1500
+BEACONS = 16
+POSITIONS, DISTANCES = 10, 5  # their weights among the coordinates
+
+
+class TemplateChart:
+    """On the CPU, and at area 1.
+
+    Attributes:
+        whole: The template in normal form.
+        coarse: A copy with few vertices, whose points are the template's vertices.
+        distances: Along the edges, between all of that copy's vertices.
+        coordinates: Of the template's vertices. They are close only for points that are close on the surface.
+    """
+
+    @cpu_by_default
+    def __init__(self, template: Data, pieces: int) -> None:
+        self.whole = normal_form(template, pieces)
+        self.coarse = to_resolution(self.whole, min(RESOLUTION, len(self.whole.pos)))
+        pos, face = self.coarse.pos, self.coarse.face
+        distances = dijkstra(edge_graph(pos, face))
+        self.distances = torch.from_numpy(distances.clip(max=distances[np.isfinite(distances)].max())).float()
+        beacons = self.coarse.at_points(self.distances[:, farthest_points(pos, face, BEACONS)[0]])
+        positions = self.whole.at_points(self.whole.pos).float()
+        self.coordinates = torch.cat([POSITIONS * positions, DISTANCES * beacons], 1)
+
+
+_last: dict[tuple[bytes, int], TemplateChart] = {}
+
+
+def chart_of(pos: Tensor, face: Tensor, pieces: int) -> TemplateChart:
+    pos, face = pos.cpu(), face.cpu()
+    key = hashlib.sha256(pos.numpy().tobytes() + face.numpy().tobytes()).digest(), pieces
+    chart = _last.get(key) or TemplateChart(Data(pos=pos, face=face), pieces)
+    _last.clear()
+    _last[key] = chart
+    return chart
