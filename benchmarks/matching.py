@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import fast_simplification
 import gpytoolbox
@@ -61,6 +61,13 @@ def _shuffled(shape: Data, pos: np.ndarray, face: np.ndarray, rng: np.random.Gen
     return mesh, torch.from_numpy(KDTree(shape.pos.numpy()).query(pos[order])[1])
 
 
+def trained(file: Path, shapes: list[Data], **options: Any) -> ShapeMatcher:
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        print(train_matcher(shapes, holdout=0, out=file, root=None, **options), flush=True)
+    return load(file)
+
+
 def score(model: ShapeMatcher, test: list[Data], change: Callable[..., Changed], refine: bool = True) -> str:
     rng = np.random.default_rng(0)
     meshes, truth = zip(*(change(shape, rng) for shape in test), strict=True)
@@ -87,16 +94,13 @@ def main(
         validate: Score the last quarter of the training shapes, for choosing settings.
         out: The models are kept here, and one that is there is not trained again.
     """
-    out.mkdir(parents=True, exist_ok=True)
     changes = given, moved, decimated, isotropic
     print(f"{torch.get_num_threads()} threads; set, design,", ", ".join(each.__name__ for each in changes))
     for name in names:
         train, test = split(folder, name, validate)
         for design in designs:
             file = out / f"{name}-{design}-{minutes:g}{'-validate' * validate}.safetensors"
-            if not file.exists():
-                print(train_matcher(train, holdout=0, out=file, minutes=minutes, design=design, root=None))
-            model = load(file)
+            model = trained(file, train, minutes=minutes, design=design)
             print(f"| {name} | {design} |", *(f"{score(model, test, c)} |" for c in changes), flush=True)
             if design == "diffusion":
                 print(f"| {name} | not refined |", *(f"{score(model, test, c, False)} |" for c in changes))

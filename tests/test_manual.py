@@ -97,6 +97,7 @@ def test_the_reference_has_every_public_name_and_no_other(site):
     [
         "demo",
         "classify",
+        "match pair",
         "match train",
         "match evaluate",
         "match predict",

@@ -42,6 +42,7 @@ def test_train_evaluate_predict(tgx):
     assert len(list(Path("data/matching").iterdir())) == 3
     scored = json.loads(tgx("match evaluate new shapes --last 2 --json")[1])
     assert (scored["exact"], scored["mean_error"]) == (trained["exact"], trained["mean_error"])
+    assert scored["pairwise_error"] == trained["pairwise_error"] > 0
     text = tgx("match evaluate new shapes")[1]
     assert ("On 2 shape(s)" in text, "Left out 3 shape(s)" in text, text.isascii()) == (True, True, True)
     assert "On 5 shape(s)" in tgx("match evaluate new shapes --include-trained")[1]
@@ -53,6 +54,24 @@ def test_train_evaluate_predict(tgx):
     assert torch.equal(read("map.ply", dtype=torch.float64).pos, sphere(50).pos)
     assert b"property uchar red" in Path("map.ply").read_bytes()
     assert all(Path(name).read_bytes().startswith(b"\x89PNG") for name in ("curve.png", "map.png"))
+
+
+def test_pair_and_unlabelled(tgx):
+    Path("marks.txt").write_text("4 7\n")
+    files = "uneven/a.off uneven/b.off --out map.txt"
+    status, out, _ = tgx(f"match pair {files} --landmarks marks.txt --plot map.png --ply map.ply --json")
+    assert (status, json.loads(out)) == (0, {"out": "map.txt", "vertices": 60})
+    assert np.loadtxt("map.txt", dtype=int)[4] == 7
+    assert (len(read("map.ply").pos), Path("map.png").read_bytes()[:4]) == (60, b"\x89PNG")
+    assert tgx("match pair uneven/a.off uneven/b.off --landmarks marks.txt --out marks.txt")[0] == 1
+
+    for command in f"{TRAIN} uneven --unlabelled", "match evaluate new uneven --include-trained":
+        scores = json.loads(tgx(f"{command} --json")[1])
+        assert (scores["exact"], scores["mean_error"], scores["pairwise_error"]) == (None, None, None)
+    scores = json.loads(tgx("match evaluate new shapes --last 2 --json")[1])
+    assert (scores["mean_error"], scores["pairwise_error"] > 0) == (None, True)
+    assert tgx(f"match pair {files} --model new")[0] == 0
+    assert np.loadtxt("map.txt", dtype=int).shape == (60,)
 
 
 @pytest.mark.filterwarnings("ignore:this model does not record")

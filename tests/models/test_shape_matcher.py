@@ -90,8 +90,8 @@ def test_refinement_outvotes_a_limb_that_was_taken_for_another(prior, missing):
     centred = template.pos - template.pos.mean(0)
     tip = truth[centred[truth].norm(dim=1).argmax()]
     limb = (centred[truth] - centred[tip]).norm(dim=1).argsort()[:40]
-    scores = 12 * torch.eye(count)[truth]
-    scores[limb, (centred - centred[tip]).norm(dim=1).argmax()] = 15
+    scores = 30 * torch.eye(count)[truth]
+    scores[limb, (centred - centred[tip]).norm(dim=1).argmax()] = 33
     logits = Logits(scores, torch.eye(count), torch.zeros(count))
     if prior == "modes":
         logits = keep_modes(logits, model.prepare(part), model.template_vectors)

@@ -15,7 +15,7 @@ from tgx.mesh.normal_form import normal_form, piece_areas
 from tgx.mesh.resampling import Resampled, interpolate, to_resolution
 from tgx.mesh.spectrum import low_modes
 from tgx.mesh.validation import check_mesh, check_vertices, name_of
-from tgx.models._parts.refinement import Logits, keep_distances, keep_modes, shares_of
+from tgx.models._parts.refinement import Logits, keep_distances, keep_modes, shares_of, unmoved
 from tgx.models._parts.shape_experience import Experience, check_experience, misfit
 from tgx.models._parts.shape_inputs import (
     MODES,
@@ -152,7 +152,7 @@ class ShapeMatcher(nn.Module):
         """
         whole = normal_form(mesh, self.sizes["pieces"])
         surface = to_resolution(whole, self.resolution)
-        logits = self._logits(surface, refine, name_of(mesh))
+        plain, logits = self._logits(surface, refine, name_of(mesh))
         corners, weights = surface.corners.to(logits.bias.device), surface.weights.to(logits.bias)
         size = max(64, SCORES_AT_ONCE // len(logits.bias))
         matches = torch.cat(
@@ -162,14 +162,14 @@ class ShapeMatcher(nn.Module):
             ]
         ).cpu()
         if not force:
-            self._check_fit(whole, matches, name_of(mesh))
+            self._check_fit(whole, matches, unmoved(plain, logits, self._chart()), name_of(mesh))
         return matches
 
     @torch.no_grad()
     def _located(self, mesh: Data, refine: bool = True) -> Described:
         """Where on the template each vertex of a mesh's surface is expected, for matching it to another."""
         prepared = SpectralMesh(mesh, BENDING_MODES, self.resolution, pieces=self.sizes["pieces"])
-        logits = self._logits(prepared.surface, refine, name_of(mesh))
+        logits = self._logits(prepared.surface, refine, name_of(mesh))[1]
         coordinates = self._chart().coordinates.to(logits.bias)
         rows = logits.embedding.split(max(64, SCORES_AT_ONCE // len(logits.bias)))
         features = torch.cat([shares_of(logits.of(part)) @ coordinates for part in rows])
@@ -200,8 +200,8 @@ class ShapeMatcher(nn.Module):
         return self
 
     @cpu_by_default
-    def _check_fit(self, surface: Resampled, matches: Tensor, name: str) -> None:
-        if reason := misfit(surface, self._chart().whole, self.experience, matches):
+    def _check_fit(self, surface: Resampled, matches: Tensor, steady: float, name: str) -> None:
+        if reason := misfit(surface, self._chart().whole, self.experience, matches, steady):
             raise ValueError(
                 f"{name} is too unlike the model's template to be matched: {reason}. It may be incomplete, "
                 "fused where parts touch, or another kind of shape. To match it all the same, pass --force, "
@@ -215,19 +215,20 @@ class ShapeMatcher(nn.Module):
     def _chart(self) -> TemplateChart:
         return chart_of(self.template_pos, self.template_face, self.sizes["pieces"])
 
-    def _logits(self, surface: Resampled, refine: bool, name: str) -> Logits:
+    def _logits(self, surface: Resampled, refine: bool, name: str) -> tuple[Logits, Logits]:
+        """The network's, and those to match by."""
         inputs, training = self._moved(self._inputs(surface)), self.network.training
         embedding = self.network.eval()(inputs)
         self.network.train(training)
         if not embedding.isfinite().all():
             raise FloatingPointError(f"the model's output for {name} is not finite")
-        logits = Logits(*(part.float() for part in (embedding, *self._class_weights(None))))
+        plain = logits = Logits(*(part.float() for part in (embedding, *self._class_weights(None))))
         if not refine or self.design != "diffusion":
-            return logits
+            return plain, plain
         inputs = {key: part.float() if part.is_floating_point() else part for key, part in inputs.items()}
-        return keep_modes(
-            keep_distances(logits, surface, self._chart()), inputs, self.template_vectors.float()
-        )
+        if self.experience and self.experience.get("cut"):
+            logits = keep_distances(logits, surface, self._chart())
+        return plain, keep_modes(logits, inputs, self.template_vectors.float())
 
     @cpu_by_default
     def _inputs(self, surface: Resampled) -> Inputs:

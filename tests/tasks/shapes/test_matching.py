@@ -3,12 +3,13 @@ import torch
 from scipy.spatial import KDTree
 from torch_geometric.data import Data
 
-from tests.surfaces import blob
+from tests.surfaces import blob, cut_away
 from tgx._storage import CACHE
+from tgx.datasets import creatures
 from tgx.mesh import match_scores
 from tgx.mesh.resampling import decimate, subdivide, unchanged
 from tgx.models import ShapeMatcher
-from tgx.tasks import evaluate_matcher, predict_matches, train_matcher
+from tgx.tasks import evaluate_matcher, match_pair, predict_matches, train_matcher
 from tgx.tasks.shapes import steps as shape_steps
 
 SMALL = {"width": 8, "depth": 1, "resolution": 150, "root": None}
@@ -38,6 +39,25 @@ def test_it_matches_another_triangulation(trained, shapes):
     truth = torch.from_numpy(KDTree(shapes[-1].pos).query(pos)[1])
     matches = predict_matches(trained.model, Data(pos=pos, face=face))
     assert match_scores(shapes[0], matches, truth).mean_error < 0.04
+
+
+def test_it_matches_a_part_to_the_template_and_to_another_shape(shapes):
+    part = cut_away(shapes[-1], 0.2, (1, 0, 1))
+    truth = torch.cdist(part.pos, shapes[-1].pos).argmin(1)
+    model = train_matcher(shapes[:8], steps=480, width=32, depth=2, holdout=0, root=None).model
+    assert match_scores(shapes[0], predict_matches(model, part), truth).mean_error < 0.05
+    assert match_scores(shapes[-2], match_pair(part, shapes[-2], model=model), truth).mean_error < 0.05
+    with pytest.raises(ValueError, match="too unlike"):
+        predict_matches(model, cut_away(creatures(1)[0], 0.3, (0, 1, 0)))
+
+
+def test_the_pairwise_error_is_that_of_the_pairs(trained, shapes):
+    pairs = [(shapes[one], shapes[other]) for one, other in ((8, 7), (9, 8), (7, 9))]
+    model = ShapeMatcher(shapes[0], width=8, depth=1)  # untrained, so that the errors are large
+    errors = [match_scores(b, match_pair(a, b, model=model), torch.arange(300)).mean_error for a, b in pairs]
+    found = evaluate_matcher(model, shapes, last=3, include_trained=True).pairwise_error
+    assert found == pytest.approx(sum(errors) / 3, rel=1e-3)
+    assert trained.scores.pairwise_error < 0.02
 
 
 def test_it_matches_a_much_finer_mesh(trained, shapes):

@@ -24,9 +24,14 @@ class Stage(NamedTuple):
     survivors: int
 
 
-STAGES = Stage(120, (6, 7, 9, 11), 24), Stage(300, (13, 15, 18, 21, 25), 5), Stage(600, (31, 37, 43, 51), 3)
+STAGES = (
+    Stage(80, (6, 7), 48),
+    Stage(120, (9, 11), 20),
+    Stage(300, (13, 15, 18, 21, 25), 5),
+    Stage(600, (31, 37, 43, 51), 3),
+)
 FIRST_SIZE = 6
-MIXTURES, MIXING = 4, 0.25  # modes mix if the logarithms of their values are about this close
+MIXTURES, MIXING = 8, 0.25  # modes mix if the logarithms of their values are about this close
 SAME = 0.93  # the cosine between two maps
 ORIENTING_MODES, SPARE_MODES = 10, 4
 # The weights of a vertex's features beside its modes, and those of their mismatches in a map's cost.
@@ -53,7 +58,7 @@ def find_functional_map(
     if (modes := min(len(source.values), len(target.values))) < (needed := STAGES[-1].sizes[-1]):
         raise ValueError(f"the search needs meshes with {needed} modes, got {modes}")
     marks = landmark_features(source, target, landmarks)
-    matrices = _first_guesses(source.values[:FIRST_SIZE], target.values[:FIRST_SIZE])
+    matrices = _first_guesses(source, target)
     for stage in STAGES:
         x, y = (_Side(mesh, stage.samples, mark) for mesh, mark in zip((source, target), marks, strict=True))
         for size in stage.sizes:
@@ -100,16 +105,19 @@ class _Side:
         self.fixed = torch.cat([weight * feature for weight, feature in weighted], 1)
 
 
-def _first_guesses(own: Tensor, theirs: Tensor) -> Tensor:
-    """Every choice of the modes' signs, as they are and with those of like values mixed at random."""
-    size = len(own)
-    gaps = (own + 1).log().unsqueeze(1) - (theirs + 1).log()
-    noise = torch.randn(MIXTURES, size, size, generator=torch.Generator().manual_seed(0))
-    mixtures = noise * ((-(gaps / MIXING).square() / 2).exp() + 0.02)
-    mixtures[0] = torch.eye(size)
-    left, _, right = torch.linalg.svd(mixtures)
-    signs = torch.cartesian_prod(torch.ones(1), *[torch.tensor([1.0, -1])] * (size - 1))
-    return ((left @ right).unsqueeze(1) * signs.unsqueeze(1)).flatten(0, 1)
+def _first_guesses(source: SpectralMesh, target: SpectralMesh) -> Tensor:
+    """Modes of like values mix. Pair them as they are, as the waves suggest and at random, with any signs."""
+    gaps = (source.values[:FIRST_SIZE, None] + 1).log() - (target.values[:FIRST_SIZE] + 1).log()
+    noise = torch.randn(MIXTURES, FIRST_SIZE, FIRST_SIZE, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(noise * ((-(gaps / MIXING).square() / 2).exp() + 0.02))
+    left, right = left @ right, torch.eye(FIRST_SIZE).repeat(MIXTURES, 1, 1)
+    left[0] = right[0]
+    x, y = source.samples(STAGES[-1].samples), target.samples(STAGES[-1].samples)
+    own, theirs = source.waves[x.rows], target.waves[y.rows]
+    by_waves = fitted(x, y, nearest(own, theirs)[None], nearest(theirs, own)[None], FIRST_SIZE)[0]
+    left[1], _, right[1] = torch.linalg.svd(by_waves)
+    signs = torch.cartesian_prod(torch.ones(1), *[torch.tensor([1.0, -1])] * (FIRST_SIZE - 1))
+    return (left.unsqueeze(1) * signs.unsqueeze(1) @ right.unsqueeze(1)).flatten(0, 1)
 
 
 def _turning(x: _Side, y: _Side, matrices: Tensor) -> tuple[Tensor, Tensor]:

@@ -17,6 +17,7 @@ TRUST = 0.3  # below 1, because the modes' errors are far from independent
 SMALLEST_VARIANCE = 1e-3
 MOST_VERTICES = 2500  # that the map is fitted on, on either side
 ANCHORS = 64
+SAMPLE, MOVED = 256, 0.1
 VOTES = 8  # how many independent distances all the anchors' are worth
 SPREAD, SPREAD_PER_LENGTH = 0.03, 0.1  # by how much a distance varies between shapes of area 1
 DOUBT = 2  # the anchors' logits are divided by this, because a network is too sure of its mistakes
@@ -40,6 +41,14 @@ class Logits(NamedTuple):
 
 def shares_of(logits: Tensor) -> Tensor:
     return (logits - logits.amax(1, keepdim=True)).clamp_(min=-50).softmax(1)  # no slow subnormals
+
+
+def unmoved(before: Logits, after: Logits, chart: TemplateChart) -> float:
+    """The share of a sample of the matches that refinement left about where they were."""
+    rows = slice(None, None, -(-len(before.embedding) // SAMPLE))
+    cells = chart.coarse.nearest_vertices()
+    old, new = (cells[each.of(each.embedding[rows]).argmax(1).cpu()] for each in (before, after))
+    return float((chart.distances[old, new] < MOVED).float().mean())
 
 
 def keep_distances(given: Logits, surface: Resampled, chart: TemplateChart) -> Logits:

@@ -18,6 +18,7 @@ GAP = 0.2  # whole bodies of any build stay within about 0.17 of one another
 FREE_OPENING, GAP_PER_OPENING, LEAST_GAP = 0.08, 2.0, 0.05
 LEAST_COVERED, MOST_TORN = 0.85, 0.1  # by matches that speak for a shape, whatever its spectrum
 LEAST_PART, LEAST_CUT = 0.25, 0.02  # the cover and opening of a part, for a model that has learned from parts
+LEAST_STEADY = 0.5
 MOST_STRAY = 0.05  # of the area, in more pieces than the template has
 MARGIN = 1.25  # on what the training shapes showed
 MOST_OUTLINES = 32
@@ -56,17 +57,21 @@ def check_experience(experience: Experience | None) -> None:
 
 
 def misfit(
-    surface: Resampled, template: Resampled, experience: Experience | None, matches: Tensor
+    surface: Resampled, template: Resampled, experience: Experience | None, matches: Tensor, steady: float = 1
 ) -> str | None:
-    """Why these matches cannot be trusted, if the surface is unlike the template. Both are in normal form."""
+    """Why these matches cannot be trusted, if the surface is unlike the template. Both are in normal form.
+
+    ``steady`` is the share of them that refinement left alone. It can make even noise look whole and unbroken.
+    """
     covered, torn = covered_and_torn(surface, template, matches)
     known = experience or Experience(shapes=[], gap=0, opening=0)
-    if known.get("cut") and covered >= LEAST_PART and torn <= MOST_TORN and opening(surface) > LEAST_CUT:
+    is_sound = torn <= MOST_TORN and (steady >= LEAST_STEADY or not known.get("cut"))
+    if is_sound and known.get("cut") and covered >= LEAST_PART and opening(surface) > LEAST_CUT:
         return None
     areas, expected = piece_areas(surface.pos, surface.face), len(piece_areas(template.pos, template.face))
     if areas.sort(descending=True).values[expected:].sum() > MOST_STRAY:
         return f"it is in {len(areas)} sizeable pieces and the template in {expected}"
-    if covered >= LEAST_COVERED and torn <= MOST_TORN:
+    if is_sound and covered >= LEAST_COVERED:
         return None
     own, theirs = outline(surface), outline(template)
     opened = max(0, own.opening - max(FREE_OPENING, MARGIN * theirs.opening, MARGIN * known["opening"]))
