@@ -9,7 +9,7 @@ known, and use it to match a new mesh to a template. You need the extra `mesh`: 
 # Training takes a folder of *registered* meshes, in which vertex i is the same point of the body in every
 # file. The first file in name order is the template. We generate creatures in random poses, and keep one
 # aside. Your own meshes can be OFF, OBJ or PLY files. If they have different vertices, or come as arrays, see
-# [the other layouts](../meshes.md#folders-of-shapes). Two meshes with no known matches are not enough.
+# [the other layouts](../meshes.md#folders-of-shapes). If no matches are known, pass `unlabelled=True`.
 from pathlib import Path
 
 import fast_simplification
@@ -20,7 +20,7 @@ from torch_geometric.data import Data
 
 from tgx.datasets import creatures
 from tgx.mesh import match_scores, write
-from tgx.tasks import predict_matches, train_matcher
+from tgx.tasks import match_pair, predict_matches, train_matcher
 
 SHAPES = 24
 MINUTES = 1.5
@@ -78,6 +78,17 @@ print(f"The scan has {len(matches)} vertices, with a mean error of {scores.mean_
 # The map carries anything else in the same way. If `values` has a row for each vertex of the template, such
 # as a body part or a texture coordinate, then `values[matches]` has those rows for the scan.
 #
+# ## Two meshes, and no model
+#
+# `match_pair` needs no training, and takes about a second. It is less exact than a model, and both meshes
+# must be whole. In a shell:
+#
+# ```sh
+# tgx match pair tgx-demo/scan.obj tgx-demo/shapes/creature_0.ply --out map.txt
+# ```
+matches = match_pair(out / "scan.obj", registered[0])
+print(f"With no model, the mean error is {match_scores(registered[0], matches, truth).mean_error:.4f}")
+
 # ## Where to go next
 #
 # - [Matching shapes](../matching.md) says which meshes work, and how to get more exact matches.

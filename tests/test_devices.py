@@ -203,6 +203,16 @@ def matching(device):
     return matches.numel(), result.model(result.model.prepare(shapes[2]))
 
 
+@use("jobs")
+def pairs(device):
+    with CPU:
+        shapes = [surface().update({"pos": surface().pos * torch.tensor([1, 1, z])}) for z in (1, 1.2)]
+    options = {"steps": 2, "width": 8, "depth": 1, "root": None, "lr": 1e-6, "progress": False}
+    model = tasks.train_matcher(on(device, shapes), unlabelled=True, device=device, **options).model
+    found = [tasks.match_pair(*on(device, shapes), model=each, device=device) for each in (None, model)]
+    return [len(matches) for matches in found if matches.is_cpu]
+
+
 @contextmanager
 def default_device(device):
     torch.set_default_device(device)

@@ -148,7 +148,7 @@ class ShapeMatcher(nn.Module):
 
         Raises:
             ValueError: The mesh is too unlike the template for its matches to be trusted, as when much of it
-                is missing. With ``force`` it is matched all the same.
+                is missing and the model was not trained on parts. With ``force`` it is matched all the same.
         """
         whole = normal_form(mesh, self.sizes["pieces"])
         surface = to_resolution(whole, self.resolution)
