@@ -12,7 +12,7 @@ from tgx.datasets import creatures
 from tgx.mesh.normal_form import normal_form
 from tgx.mesh.resampling import subdivide, unchanged
 from tgx.models import ShapeMatcher, load, save, shape_matcher
-from tgx.models._parts.refinement import Logits, keep_distances, keep_modes
+from tgx.models._parts.refinement import Logits, keep_distances, keep_modes, keep_neighbors
 
 DESIGNS = ["diffusion", "paper", "extrinsic"]
 
@@ -98,6 +98,17 @@ def test_refinement_outvotes_a_limb_that_was_taken_for_another(prior, missing):
     else:
         logits = keep_distances(logits, surface, model._chart())
     assert (scores.argmax(1) != truth).sum() == 40
+    assert torch.equal(logits.of(logits.embedding).argmax(1), truth)
+
+
+def test_refinement_mends_matches_that_slipped_to_a_neighbour():
+    template, posed = creatures(2)
+    surface, count = normal_form(posed), len(template.pos)
+    truth = surface.corners[:, 0].argsort()
+    scores, (slipped, beside) = 20 * torch.eye(count)[truth], surface.face[:2, ::150]
+    scores[slipped, truth[beside]] = 22
+    logits = Logits(scores, torch.eye(count), torch.zeros(count))
+    logits = keep_neighbors(logits, surface, ShapeMatcher(template, "extrinsic")._chart())
     assert torch.equal(logits.of(logits.embedding).argmax(1), truth)
 
 

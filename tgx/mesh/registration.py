@@ -84,7 +84,10 @@ def sketch(shape: Data) -> list[float]:
     """
     surface = shape.pos[shape.face.unique()].numpy()
     points = shape.pos[getattr(shape, "point_index", slice(None))].numpy() - surface.mean(0)
-    lengths = np.linalg.norm(np.concatenate([points, points - points[::-1]]), axis=1)
+    if "point_index" in shape:
+        lengths = np.linalg.norm(np.concatenate([points, points - points[::-1]]), axis=1)
+    else:  # the vertices' order means nothing
+        lengths = np.sort(np.linalg.norm(points, axis=1))
     lengths /= max(np.sqrt(surface.var(0).sum() * SKETCH * len(lengths)), 1e-300)
     stream = np.random.RandomState(0)  # whose numbers NumPy promises to keep
     return [round(float(stream.standard_normal(len(lengths)) @ lengths), 7) for _ in range(SKETCH)]

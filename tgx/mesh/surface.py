@@ -64,6 +64,13 @@ def farthest_points(pos: Tensor, face: Tensor, count: int) -> tuple[Tensor, Tens
     return torch.tensor(points, device="cpu"), torch.from_numpy(np.stack(rows))
 
 
+def ring_means(values: Tensor, face: Tensor) -> Tensor:
+    """The mean of ``[V, channels]`` over each vertex's neighbours."""
+    start, end = face.repeat(2, 1).flatten(), face[[1, 2, 0, 2, 0, 1]].flatten()
+    degree = start.bincount(minlength=len(values)).unsqueeze(1)
+    return torch.zeros_like(values).index_add_(0, start, values[end]) / degree
+
+
 def rim_edges(face: Tensor) -> Tensor:
     """``[2, edges]`` that only one of these clean faces has."""
     low, high = sides(face).sort(0).values.cpu().numpy()

@@ -8,7 +8,7 @@ from torch_geometric.data import Data
 
 from tgx.mesh.normal_form import normal_form
 from tgx.mesh.resampling import Resampled, decimate, subdivide, to_resolution, voronoi_dual
-from tgx.mesh.surface import area, edge_graph, vertex_areas, vertex_components
+from tgx.mesh.surface import area, edge_graph, ring_means, vertex_areas, vertex_components
 
 WAVES = 8
 MOST_STRAIN = 0.07
@@ -90,8 +90,7 @@ def _draw_size(sizes: tuple[float, float], resolution: int, rng: np.random.Gener
 
 def _smoothed(mesh: Resampled) -> Resampled:
     """Taubin's filter, whose second step undoes the first one's shrinking."""
-    pos, start, end = mesh.pos, mesh.face.repeat(2, 1).flatten(), mesh.face[[1, 2, 0, 2, 0, 1]].flatten()
-    degree = start.bincount(minlength=len(pos)).unsqueeze(1)
+    pos = mesh.pos
     for step in (0.5, -0.53) * 2:
-        pos = pos.lerp(torch.zeros_like(pos).index_add_(0, start, pos[end]) / degree, step)
+        pos = pos.lerp(ring_means(pos, mesh.face), step)
     return mesh._replace(pos=pos)

@@ -15,7 +15,7 @@ from tgx.mesh.normal_form import normal_form, piece_areas
 from tgx.mesh.resampling import Resampled, interpolate, to_resolution
 from tgx.mesh.spectrum import low_modes
 from tgx.mesh.validation import check_mesh, check_vertices, name_of
-from tgx.models._parts.refinement import Logits, keep_distances, keep_modes, shares_of, unmoved
+from tgx.models._parts.refinement import Logits, keep_distances, keep_modes, keep_neighbors, unmoved
 from tgx.models._parts.shape_experience import Experience, check_experience, misfit
 from tgx.models._parts.shape_inputs import (
     MODES,
@@ -170,10 +170,9 @@ class ShapeMatcher(nn.Module):
         """Where on the template each vertex of a mesh's surface is expected, for matching it to another."""
         prepared = SpectralMesh(mesh, BENDING_MODES, self.resolution, pieces=self.sizes["pieces"])
         logits = self._logits(prepared.surface, refine, name_of(mesh))[1]
-        coordinates = self._chart().coordinates.to(logits.bias)
-        rows = logits.embedding.split(max(64, SCORES_AT_ONCE // len(logits.bias)))
-        features = torch.cat([shares_of(logits.of(part)) @ coordinates for part in rows])
-        return Described(prepared, features.cpu(), STIFFNESS)
+        return Described(
+            prepared, logits.expected(self._chart().coordinates.to(logits.bias)).cpu(), STIFFNESS
+        )
 
     def to_config(self) -> dict[str, Any]:
         return {"arguments": dict(self.arguments), "sizes": dict(self.sizes), "experience": self.experience}
@@ -222,13 +221,18 @@ class ShapeMatcher(nn.Module):
         self.network.train(training)
         if not embedding.isfinite().all():
             raise FloatingPointError(f"the model's output for {name} is not finite")
-        plain = logits = Logits(*(part.float() for part in (embedding, *self._class_weights(None))))
+        plain = Logits(*(part.float() for part in (embedding, *self._class_weights(None))))
         if not refine or self.design != "diffusion":
             return plain, plain
         inputs = {key: part.float() if part.is_floating_point() else part for key, part in inputs.items()}
-        if self.experience and self.experience.get("cut"):
-            logits = keep_distances(logits, surface, self._chart())
-        return plain, keep_modes(logits, inputs, self.template_vectors.float())
+        vectors = self.template_vectors.float()
+        if not self._knows_parts():  # so the models of 0.1.0 give the matches that they always did
+            return plain, keep_modes(plain, inputs, vectors)
+        logits = keep_modes(keep_distances(plain, surface, chart := self._chart()), inputs, vectors)
+        return plain, keep_neighbors(logits, surface, chart)
+
+    def _knows_parts(self) -> bool:
+        return self.experience is not None and self.experience.get("cut", False)
 
     @cpu_by_default
     def _inputs(self, surface: Resampled) -> Inputs:

@@ -79,12 +79,20 @@ def test_many_pairs_on_a_plane():
     torch.testing.assert_close(geodesic_distance(mesh, target[:5], source[:5]), found[:5])
 
 
-def test_a_near_pair_unfolds_only_its_surroundings(monkeypatch):
+@pytest.mark.parametrize("mesh", [sheet(60, 60, 0.2), tube(40, 500)], ids=["sheet", "tube"])
+def test_a_near_pair_unfolds_only_its_surroundings(mesh, monkeypatch):
     corners, paths = [], Shortcuts._paths
     monkeypatch.setattr(Shortcuts, "_paths", lambda self, roots: corners.extend(roots) or paths(self, roots))
-    mesh = sheet(60, 60, 0.2)
-    assert geodesic_distance(mesh, *mesh.face[:2, 3000]) > 0
+    assert geodesic_distance(mesh, torch.tensor(305), torch.tensor(306)) > 0
     assert 0 < len(corners) < 200
+
+
+def test_the_graph_is_the_same_if_it_grows_in_parts():
+    mesh = sphere(100, bumps=0.5)
+    whole, parts = Shortcuts(mesh.pos, mesh.face), Shortcuts(mesh.pos, mesh.face)
+    for shortcuts, count in (whole, 100), (parts, 50), (parts, 100):
+        shortcuts.add(np.arange(100) < count)
+    np.testing.assert_allclose(parts.graph.toarray(), whole.graph.toarray())
 
 
 @pytest.mark.parametrize("name", faulty_meshes())

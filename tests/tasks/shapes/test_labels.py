@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch_geometric.data import Data
 
-from tests.surfaces import blob, cut_away
+from tests.surfaces import blob, cut_away, renumbered
 from tgx.datasets import read_shapes
 from tgx.mesh import match_scores, write
 from tgx.mesh.resampling import decimate, unchanged
@@ -44,7 +44,9 @@ def test_it_matches_new_shapes_to_the_template_and_to_each_other(model):
     assert match_scores(template, found, template.point_index).mean_error < 0.04  # about 0.45 by chance
     found = match_pair(other, one, model=model)[other.point_index]
     expected = match_scores(one, found, one.point_index).mean_error
-    scores = evaluate_matcher(model, [other, shape(1), one], last=3)
+    order = torch.randperm(len(shape(1).pos))
+    shuffled = renumbered(shape(1), order).update({"point_index": order.argsort()[shape(1).point_index]})
+    scores = evaluate_matcher(model, [other, shuffled, one], last=3)
     assert (scores.left_out, math.isnan(scores.mean_error)) == (1, True)
     scores = evaluate_matcher(model, [other, one])
     assert scores.pairwise_error == pytest.approx(expected, rel=1e-3)
@@ -70,6 +72,6 @@ def test_a_truth_serves_only_for_scoring():
 def test_a_part_is_no_template_and_gives_no_labels():
     part = cut_away(shape(1), 0.4, (0, 0, 1)).update({"name": "part"})
     with pytest.raises(ValueError, match="must be whole, but part has a large opening"):
-        train_matcher([part, shape(0), shape(2)], steps=1, **OPTIONS)
+        train_matcher([part, part, shape(2)], steps=1, **OPTIONS)
     with pytest.warns(UserWarning, match="such as part, are not trained on"):
         assert train_matcher([shape(0), part], steps=1, **OPTIONS).copies == 1

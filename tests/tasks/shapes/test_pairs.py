@@ -8,7 +8,7 @@ from tests.surfaces import as_mesh, blob, cut_away, faulty_meshes, renumbered, s
 from tgx.datasets import creatures, read_shapes
 from tgx.mesh import match_scores
 from tgx.mesh.resampling import decimate, subdivide, unchanged
-from tgx.tasks import match_pair
+from tgx.tasks import match_pair, train_matcher
 
 TEMPLATE, SOURCE, TARGET = creatures(3)
 TRUTH = torch.arange(len(SOURCE.pos))
@@ -50,6 +50,33 @@ def test_a_rigid_copy_is_matched_exactly(mesh):
 def test_a_shuffled_copy_is_exact_even_if_a_turn_would_fit_too():
     mesh, order = sheet(5, 5), torch.randperm(25)
     assert torch.equal(match_pair(renumbered(mesh, order), mesh), order)
+
+
+def test_triangles_and_landmarks_choose_among_rigid_symmetries():
+    mesh = sheet(8, 6)  # whose diagonals follow no pattern
+    copy, order = moved(mesh)
+    assert torch.equal(match_pair(copy, mesh), order)
+    corners = [[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]
+    solid = as_mesh(corners, [[0, 1, 2], [0, 3, 1], [0, 2, 3], [1, 3, 2]])
+    assert match_pair(solid, solid, landmarks=[[0, 1], [1, 0]]).tolist() == [1, 0, 3, 2]
+
+
+def test_a_far_unused_vertex_does_not_make_two_poses_copies(matches):
+    far = [
+        Data(pos=torch.cat([each.pos + 1e7, 0 * each.pos[:1]]), face=each.face) for each in (SOURCE, TARGET)
+    ]
+    assert (match_pair(*far)[:-1] == matches).double().mean() > 0.99
+
+
+def test_the_default_dtype_and_autocast_change_nothing(matches):
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.autocast("cpu"):
+            assert (match_pair(SOURCE, TARGET) == matches).double().mean() > 0.99
+        model = train_matcher([blob()], steps=1, width=4, depth=1, root=None).model
+        assert match_pair(blob(100), blob(), model=model, landmarks=[[0, 0]]).shape == (100,)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_a_mirror_image_is_not_a_copy():

@@ -28,7 +28,7 @@ def read_shapes(path: str | os.PathLike[str], *, registered: bool = True) -> lis
     Args:
         path: A folder of meshes, perhaps with ``.vts`` files; an ``.npz`` file with ``pos`` and ``face``; or
             FAUST, as ``MPI-FAUST.zip`` or unpacked.
-        registered: If false, unregistered meshes are read too, and then none has a ``point_index``.
+        registered: If false, meshes that turn out not to be registered come with no ``point_index``.
 
     Returns:
         The shapes, with files in name order and numbers in names by value. Each has ``pos`` (float64),
@@ -114,7 +114,8 @@ def _register_by_index(shapes: list[Data]) -> None:
         if len(shape.pos) != len(first.pos):
             raise ValueError(
                 f"{shape.name} has {len(shape.pos):,} vertices, but {first.name} has {len(first.pos):,}. "
-                "Meshes must share their vertex numbering, or each have a .vts file of corresponding vertices"
+                "Meshes must share their vertex numbering, or each have a .vts file of corresponding "
+                "vertices. With no known matches, train with --unlabelled"
             )
         shape.point_index = torch.arange(len(shape.pos))
     others = [shape for shape in shapes if not _same_triangles(shape.face, first.face)]

@@ -50,13 +50,17 @@ def _pair_distances(pos: Tensor, face: Tensor, first: np.ndarray, second: np.nda
     shortcuts, points = Shortcuts(pos, face), pos.numpy()
     farthest = np.zeros(len(points))
     np.maximum.at(farthest, first, np.linalg.norm(points[first] - points[second], axis=1))
-    guess = DETOUR * np.maximum(farthest[first], np.median(shortcuts.opposite) * shortcuts.unit)
+    guess = DETOUR * np.maximum(farthest[first], np.quantile(shortcuts.opposite, 0.05) * shortcuts.unit)
     distance, radius = np.full(len(first), np.inf), guess.min()
     while (is_open := np.isinf(distance)).any():
         radius = max(radius, guess[is_open].min())
         pairs = np.flatnonzero(is_open & (guess <= radius))
         if not shortcuts.is_known.all():
-            shortcuts.add(KDTree(points[np.unique(first[pairs])]).query(points)[0] <= radius)
+            shortcuts.add(
+                np.isfinite(
+                    KDTree(points[np.unique(first[pairs])]).query(points, distance_upper_bound=radius)[0]
+                )
+            )
         distance[pairs] = _search(shortcuts.graph, first[pairs], second[pairs], radius)
         radius *= 2
     return distance

@@ -8,7 +8,7 @@ The idea is that of discrete geodesic graphs (Wang, Fang, Wu, Xin and He, 2017).
 """
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, triu
 from torch import Tensor
 
 from tgx.mesh.geodesy.corners import find_corners
@@ -43,7 +43,7 @@ class Shortcuts:
             return
         roots = roots[self.vertex[roots].argsort(kind="stable")]
         blocks = np.array_split(roots, -(-len(roots) // CORNERS_AT_ONCE))
-        old = self.graph.tocoo()
+        old = triu(self.graph, format="coo")
         parts = [(old.row.astype(np.int64) * len(vertices) + old.col, old.data)]
         pairs, lengths = _least(parts + [self._paths(block) for block in blocks])
         ends = tuple(end.astype(np.int32) for end in np.divmod(pairs, len(vertices)))

@@ -52,7 +52,7 @@ def _pose(pos: Tensor, face: Tensor) -> Tensor:
 def _bent(mesh: SpectralMesh, vertices: Tensor, goals: Tensor, weights: Tensor, stiffness: float) -> Tensor:
     """The positions under the affine map, varying with the low modes, that best takes vertices to goals."""
     modes, values = mesh.vectors[:, :BENDING_MODES], mesh.values[:BENDING_MODES]
-    affine = torch.cat([torch.ones(len(modes), 1), 5 * mesh.pos], 1)  # at about one size
+    affine = torch.cat([modes.new_ones(len(modes), 1), 5 * mesh.pos], 1)  # at about one size
     design = (modes.unsqueeze(2) * affine.unsqueeze(1)).flatten(1).double()
     pulls = torch.zeros_like(mesh.pos).index_add_(0, vertices, weights.unsqueeze(1) * goals)
     gram = (design.T * vertices.bincount(weights, len(modes))) @ design

@@ -7,33 +7,54 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
+from torch_geometric.data import Data
 
-TOLERANCE = 1e-3  # of the radius: above the rounding of a text file, or of float32 far from the origin
-MOST_TRIALS = 256
+from tgx.mesh.surface import area
+
+TOLERANCE = 5e-4  # of √area: above the rounding of a text file, or of float32 far from the origin
+MOST_TRIALS, MOST_FITS = 256, 64
 PROBES = 64
 
 
-def congruent_matches(source: tuple[Tensor, Tensor], target: tuple[Tensor, Tensor]) -> Tensor | None:
-    """Each vertex's twin, if there is such a copy. Both are the ``pos`` and ``face`` of a surface."""
-    if [part.shape for part in source] != [part.shape for part in target]:
+def congruent_matches(source: Data, target: Data, landmarks: Tensor) -> Tensor | None:
+    """Each vertex's twin, if the checked meshes are such copies in a way that keeps the landmarks.
+
+    Symmetric positions fit in several ways. Then the triangles decide, and next the way that turns nothing.
+    """
+    if source.pos.shape != target.pos.shape or source.face.shape != target.face.shape:
         return None
-    own, theirs = (_centred(pos.numpy()) for pos, _ in (source, target))
+    own, theirs = _centred(source), _centred(target)
     if np.abs(np.sort(_lengths(own)) - np.sort(_lengths(theirs))).max() > TOLERANCE:
         return None
+    face, other_face, (marked, wanted) = source.face.numpy(), target.face.numpy(), landmarks.numpy().T
     tree, probes = KDTree(theirs), own[:: -(-len(own) // PROBES)]
     trials = [np.eye(3), *islice(_rotations(own, theirs), MOST_TRIALS)]
-    misses = np.array([tree.query(probes @ turn, distance_upper_bound=TOLERANCE)[0].max() for turn in trials])
-    # A symmetric shape fits in several ways. The first is the one that does not turn it.
-    own = own @ trials[np.argmax(misses <= 4 * misses.min() + 1e-7)]
-    own, theirs = _with_sides(own, source[1].numpy()), _with_sides(theirs, target[1].numpy())
-    gaps, matches = KDTree(theirs).query(own, distance_upper_bound=TOLERANCE)
-    return torch.from_numpy(matches) if np.isfinite(gaps).all() else None
+    fits = (turn for turn in trials if _is_near(tree, probes @ turn))
+    tree_of_sides, triangles = KDTree(_with_sides(theirs, other_face)), _triangles(other_face)
+    best, most = None, -1
+    for turn in islice(fits, MOST_FITS):
+        gaps, matches = tree_of_sides.query(_with_sides(own @ turn, face), distance_upper_bound=TOLERANCE)
+        if np.isfinite(gaps).all() and np.array_equal(matches[marked], wanted):
+            if np.array_equal(_triangles(matches[face]), triangles):
+                return torch.from_numpy(matches)
+            if (is_inside_out := np.array_equal(_triangles(matches[face[::-1]]), triangles)) > most:
+                best, most = torch.from_numpy(matches), is_inside_out
+    return best
 
 
-def _centred(points: np.ndarray) -> np.ndarray:
-    points = points - points.mean(0)
-    points /= np.abs(points).max()
-    return points / np.sqrt(np.square(points).sum(1).mean())
+def _centred(mesh: Data) -> np.ndarray:
+    points = mesh.pos - mesh.pos[mesh.face.unique()].mean(0)
+    return points.numpy() / area(points, mesh.face) ** 0.5
+
+
+def _is_near(tree: KDTree, points: np.ndarray) -> bool:
+    return bool(np.isfinite(tree.query(points, distance_upper_bound=TOLERANCE)[0]).all())
+
+
+def _triangles(face: np.ndarray) -> np.ndarray:
+    """Sorted keys that tell the triangles' winding, but not which corner comes first."""
+    count = face.max() + 1
+    return np.sort((face * count + np.roll(face, 1, 0)) * count + np.roll(face, 2, 0), axis=None)
 
 
 def _lengths(vectors: np.ndarray) -> np.ndarray:

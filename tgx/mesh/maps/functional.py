@@ -8,21 +8,20 @@ import torch
 from torch import Tensor
 
 from tgx._checks import check_count
-from tgx._ops.devices import cpu_by_default
-from tgx.mesh.maps.spectral_mesh import Samples, SpectralMesh, nearest
+from tgx.mesh.maps.spectral_mesh import Samples, SpectralMesh, nearest, on_cpu
 from tgx.mesh.validation import check_vertices
 
 GROWTH = 1.1  # of a map's size in a round
 BULGES = 0.3  # their weight beside the modes
 
 
-@cpu_by_default
+@on_cpu
 def functional_map(source: SpectralMesh, target: SpectralMesh, matches: Tensor, size: int = 20) -> Tensor:
     """The ``[size, size]`` matrix C for which ``source.basis @ C`` is nearest to ``target.basis[matches]``.
 
     ``matches`` has a vertex of the target for each vertex of the source. Vertices count by their areas.
     """
-    check_count("size", size, 1, _most_modes(source, target))
+    check_count("size", size, 1, most_modes(source, target))
     own, theirs = source.basis[:, :size].double(), target.basis[:, :size].double()
     matches = check_vertices(matches, len(theirs), "matches", "the target").cpu()
     if matches.shape != (len(own),):
@@ -32,7 +31,7 @@ def functional_map(source: SpectralMesh, target: SpectralMesh, matches: Tensor, 
     return torch.linalg.lstsq(own * weights, theirs[matches] * weights, driver="gelsd").solution.float()
 
 
-@cpu_by_default
+@on_cpu
 def point_map(source: SpectralMesh, target: SpectralMesh, matrix: Tensor) -> Tensor:
     """The target's vertex for each vertex of the source, under a functional map."""
     own, theirs = aligned(source.vectors, target.vectors, _checked(source, target, matrix)[None])
@@ -40,13 +39,13 @@ def point_map(source: SpectralMesh, target: SpectralMesh, matrix: Tensor) -> Ten
     return target.candidates[nearest(source.surface.at_points(own[0]), there)]
 
 
-@cpu_by_default
+@on_cpu
 def zoom_out(source: SpectralMesh, target: SpectralMesh, matrix: Tensor, size: int | None = None) -> Tensor:
     """Refine a functional map, by turning it into matches and those into a slightly larger map, in turn.
 
     It grows to ``size``, by default all the modes. Noise goes away, but swapped limbs stay swapped.
     """
-    matrix, most = _checked(source, target, matrix), _most_modes(source, target)
+    matrix, most = _checked(source, target, matrix), most_modes(source, target)
     check_count("size", size, len(matrix), most, optional=True)
     sizes = [len(matrix)]
     while sizes[-1] < (size or most):
@@ -79,7 +78,7 @@ def joined(first: Tensor, *others: Tensor) -> Tensor:
     return torch.cat([first, *(part.expand(len(first), -1, -1) for part in others)], 2)
 
 
-def _most_modes(source: SpectralMesh, target: SpectralMesh) -> int:
+def most_modes(source: SpectralMesh, target: SpectralMesh) -> int:
     for name, mesh in ("source", source), ("target", target):
         if not isinstance(mesh, SpectralMesh):
             raise TypeError(f"the {name} must be a SpectralMesh, not a {type(mesh).__name__}")
@@ -87,7 +86,7 @@ def _most_modes(source: SpectralMesh, target: SpectralMesh) -> int:
 
 
 def _checked(source: SpectralMesh, target: SpectralMesh, matrix: Tensor) -> Tensor:
-    most = _most_modes(source, target)
+    most, matrix = most_modes(source, target), torch.as_tensor(matrix)
     if matrix.dim() != 2 or not 0 < len(matrix) == matrix.size(1) <= most:
         raise ValueError(f"the map must be square, with at most {most} rows, got {list(matrix.shape)}")
     if not matrix.isfinite().all():

@@ -5,11 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tgx._ops.devices import cpu_by_default
 from tgx.mesh.maps.alignment import bent_together
 from tgx.mesh.maps.functional import aligned, zoom_out
 from tgx.mesh.maps.search import LANDMARKS, find_functional_map, landmark_features
-from tgx.mesh.maps.spectral_mesh import SpectralMesh, nearest
+from tgx.mesh.maps.spectral_mesh import SpectralMesh, nearest, on_cpu
 
 ALL_PAIRS = 1 << 27  # beyond so many, only the points around a coarse match are compared
 CELLS = 12
@@ -26,7 +25,7 @@ class Described(NamedTuple):
     stiffness: float  # of the bending that corrects them: the more, the less they are trusted
 
 
-@cpu_by_default
+@on_cpu
 def describe_pair(
     source: SpectralMesh, target: SpectralMesh, landmarks: Tensor | None = None
 ) -> tuple[Described, Described]:
@@ -36,7 +35,7 @@ def describe_pair(
     return Described(source, own[0], STIFFNESS), Described(target, theirs[0], STIFFNESS)
 
 
-@cpu_by_default
+@on_cpu
 def match_described(
     source: Described,
     target: Described,

@@ -10,10 +10,9 @@ from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from tgx._ops.devices import cpu_by_default
 from tgx.mesh.maps.alignment import bending_misses
-from tgx.mesh.maps.functional import aligned, fitted, joined
-from tgx.mesh.maps.spectral_mesh import SpectralMesh, nearest
+from tgx.mesh.maps.functional import aligned, fitted, joined, most_modes
+from tgx.mesh.maps.spectral_mesh import SpectralMesh, nearest, on_cpu
 from tgx.mesh.surface import edge_graph
 from tgx.mesh.validation import check_landmarks
 
@@ -46,7 +45,7 @@ VERDICT = (
 MOST_LANDMARKS, LANDMARK_REACH = 64, 0.25
 
 
-@cpu_by_default
+@on_cpu
 def find_functional_map(
     source: SpectralMesh, target: SpectralMesh, landmarks: Tensor | None = None
 ) -> Tensor:
@@ -55,7 +54,7 @@ def find_functional_map(
     Both meshes must be whole, and need that many modes. ``landmarks`` is ``[pairs, 2]``: vertices of the
     source, and their known matches on the target.
     """
-    if (modes := min(len(source.values), len(target.values))) < (needed := STAGES[-1].sizes[-1]):
+    if (modes := most_modes(source, target)) < (needed := STAGES[-1].sizes[-1]):
         raise ValueError(f"the search needs meshes with {needed} modes, got {modes}")
     marks = landmark_features(source, target, landmarks)
     matrices = _first_guesses(source, target)
@@ -75,7 +74,9 @@ def find_functional_map(
         matrices = matrices[best]
     # A body turned half round its spine fits the modes almost as well, but needs more bending.
     misses = torch.stack([_bending(x, y, forth[each], back[each]) for each in best])
-    verdicts = (torch.column_stack([costs[best], bulges[best], misses]) + 1e-6).log() @ torch.tensor(VERDICT)
+    verdicts = (torch.column_stack([costs[best], bulges[best], misses]) + 1e-6).log() @ costs.new_tensor(
+        VERDICT
+    )
     return matrices[verdicts.argmin()]
 
 
@@ -83,7 +84,7 @@ def landmark_features(source: SpectralMesh, target: SpectralMesh, landmarks: Ten
     """For each mesh, ``[V, landmarks]``: how near its vertices are to each."""
     pairs = check_landmarks(landmarks, len(source.surface.corners), len(target.surface.corners))
     if not len(pairs):
-        return [torch.zeros(len(mesh.pos), 0) for mesh in (source, target)]
+        return [mesh.pos[:, :0] for mesh in (source, target)]
     pairs = pairs[:: -(-len(pairs) // MOST_LANDMARKS)]
     features = []
     for mesh, marks in zip((source, target), pairs.T, strict=True):
@@ -108,15 +109,15 @@ class _Side:
 def _first_guesses(source: SpectralMesh, target: SpectralMesh) -> Tensor:
     """Modes of like values mix. Pair them as they are, as the waves suggest and at random, with any signs."""
     gaps = (source.values[:FIRST_SIZE, None] + 1).log() - (target.values[:FIRST_SIZE] + 1).log()
-    noise = torch.randn(MIXTURES, FIRST_SIZE, FIRST_SIZE, generator=torch.Generator().manual_seed(0))
+    noise = gaps.new_empty(MIXTURES, *gaps.shape).normal_(generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(noise * ((-(gaps / MIXING).square() / 2).exp() + 0.02))
-    left, right = left @ right, torch.eye(FIRST_SIZE).repeat(MIXTURES, 1, 1)
+    left, right = left @ right, torch.eye(FIRST_SIZE).float().repeat(MIXTURES, 1, 1)
     left[0] = right[0]
     x, y = source.samples(STAGES[-1].samples), target.samples(STAGES[-1].samples)
     own, theirs = source.waves[x.rows], target.waves[y.rows]
     by_waves = fitted(x, y, nearest(own, theirs)[None], nearest(theirs, own)[None], FIRST_SIZE)[0]
     left[1], _, right[1] = torch.linalg.svd(by_waves)
-    signs = torch.cartesian_prod(torch.ones(1), *[torch.tensor([1.0, -1])] * (FIRST_SIZE - 1))
+    signs = torch.cartesian_prod(gaps.new_ones(1), *[gaps.new_tensor([1, -1])] * (FIRST_SIZE - 1))
     return (left.unsqueeze(1) * signs.unsqueeze(1) @ right.unsqueeze(1)).flatten(0, 1)
 
 

@@ -1,5 +1,6 @@
 """A mesh made ready for matching."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from torch.nn.functional import normalize
 from torch_geometric.data import Data
 
 from tgx._checks import check_count
-from tgx._ops.devices import cpu_by_default
+from tgx._ops.devices import Arguments, Result, cpu_by_default
 from tgx.mesh.normal_form import normal_form
 from tgx.mesh.resampling import Resampled, to_resolution
 from tgx.mesh.spectrum import low_modes
@@ -22,6 +23,11 @@ MOST_SAMPLES = 1200
 SMOOTHING_TIMES = (3e-4, 1e-3, 4e-3)
 BANDS, BAND_WIDTH = 16, 0.35  # of the wave signatures, on the logarithm of a mode's number
 ORIENTING_MODES = 15
+
+
+def on_cpu(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Maps are worked out there in float32, whatever torch's default device is, and without autocast."""
+    return cpu_by_default(torch.autocast("cpu", enabled=False)(function))
 
 
 class Samples(NamedTuple):
@@ -44,14 +50,15 @@ class SpectralMesh:
         pieces: So many of the largest loose pieces are kept, however tiny they are.
 
     Attributes:
-        values: The eigenvalues, rising from 0.
+        values: The eigenvalues, rising from 0. Any modes beyond the number of vertices are all zero.
         basis: ``[vertices, modes]``, the eigenfunctions at the vertices of ``mesh``.
     """
 
-    @cpu_by_default
+    @on_cpu
     def __init__(self, mesh: Data, modes: int = 80, resolution: int = 2000, *, pieces: int = 1) -> None:
         check_count("modes", modes, 1, 2000)
         check_count("resolution", resolution, 4)
+        check_count("pieces", pieces)
         self.whole = normal_form(mesh, pieces)
         self.surface = to_resolution(self.whole, resolution)
         pos, self.face = self.surface.pos / area(*self.surface[:2]) ** 0.5, self.surface.face
@@ -75,8 +82,8 @@ class SpectralMesh:
     @cached_property
     def waves(self) -> Tensor:
         """Wave signatures. Bands go by a mode's number, which varies less between bodies than its value."""
-        numbers = torch.arange(1.0, len(self.values)).log().unsqueeze(1)
-        bands = torch.linspace(1, 4.3, BANDS)
+        numbers = torch.arange(1, len(self.values)).float().log().unsqueeze(1)
+        bands = torch.linspace(1, 4.3, BANDS).float()
         weights = (-((numbers - bands) / BAND_WIDTH).square() / 2).softmax(0)
         return self._standardised((self.vectors[:, 1:].square() @ weights + 1e-6).log())
 
@@ -96,7 +103,9 @@ class SpectralMesh:
         each = torch.einsum("cfd,cfk->fdk", hats, values).repeat(3, 1, 1)
         sums = each.new_zeros(len(self.pos), *each.shape[1:]).index_add_(0, self.face.flatten(), each)
         areas = self.face.flatten().bincount(normal.norm(dim=1).repeat(3), len(self.pos)).clamp(min=1e-12)
-        first = normalize(torch.linalg.cross(self.normals, torch.eye(3)[self.normals.abs().argmin(1)]))
+        first = normalize(
+            torch.linalg.cross(self.normals, torch.eye(3).float()[self.normals.abs().argmin(1)])
+        )
         return torch.stack([first, torch.linalg.cross(self.normals, first)], 1) @ sums / areas[:, None, None]
 
     @cached_property

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tgx.mesh.resampling import Resampled
-from tgx.mesh.surface import farthest_points
+from tgx.mesh.surface import farthest_points, ring_means
 from tgx.models._parts.shape_inputs import Inputs
 from tgx.models._parts.template_chart import TemplateChart
 
@@ -16,6 +16,9 @@ SPARE_MODES = 8  # on the surface, where a mode of the template may come later
 TRUST = 0.3  # below 1, because the modes' errors are far from independent
 SMALLEST_VARIANCE = 1e-3
 MOST_VERTICES = 2500  # that the map is fitted on, on either side
+SCORES_AT_ONCE = 1 << 22
+LOCAL_ROUNDS, LOCAL_DOUBT = 4, 3
+SMALLEST_SPREAD, LEAST_MISS = 1e-5, 0.02
 ANCHORS = 64
 SAMPLE, MOVED = 256, 0.1
 VOTES = 8  # how many independent distances all the anchors' are worth
@@ -32,6 +35,11 @@ class Logits(NamedTuple):
 
     def of(self, embedding: Tensor) -> Tensor:
         return torch.addmm(self.bias, embedding, self.weight.T)
+
+    def expected(self, values: Tensor) -> Tensor:
+        """The mean of the template's ``values`` under each vertex's soft match."""
+        parts = self.embedding.split(max(64, SCORES_AT_ONCE // len(self.bias)))
+        return torch.cat([shares_of(self.of(part)) @ values for part in parts])
 
     def plus(self, here: Tensor, there: Tensor, bias: Tensor | float = 0) -> "Logits":
         return Logits(
@@ -83,6 +91,25 @@ def keep_distances(given: Logits, surface: Resampled, chart: TemplateChart) -> L
         there = torch.cat([there, there.square()], 1)
         shares = shares.lerp(shares_of(torch.addmm(logits, here[anchors], there.T)), 0.5)
     return given.plus(here, there)
+
+
+def keep_neighbors(given: Logits, surface: Resampled, chart: TemplateChart) -> Logits:
+    """Favour the match whose neighbours lie where the matches of a vertex's own neighbours do.
+
+    How far to trust that is measured on the matches themselves: much where the triangles are alike, and
+    little on a remeshed shape.
+    """
+    like, logits = given.embedding, given
+    points, rings = chart.positions.to(like), chart.rings.to(like)
+    there, face = torch.cat([rings, rings.square().sum(1, keepdim=True)], 1), surface.face.to(like.device)
+    for _ in range(LOCAL_ROUNDS):
+        own, ring = logits.expected(torch.cat([points, rings], 1)).chunk(2, 1)
+        middle, mean_square = ring_means(torch.cat([own, own.square()], 1), face).chunk(2, 1)
+        spread = (mean_square - middle.square()).sum(1, keepdim=True).clamp(min=SMALLEST_SPREAD)
+        usual = ((middle - ring).square().sum(1, keepdim=True) / spread).mean()
+        precision = 1 / (spread * (LOCAL_DOUBT * usual + LEAST_MISS))
+        logits = given.plus(torch.cat([2 * middle * precision, -precision], 1), there)
+    return logits
 
 
 def keep_modes(given: Logits, inputs: Inputs, vectors: Tensor) -> Logits:

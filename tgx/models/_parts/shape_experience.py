@@ -61,7 +61,7 @@ def misfit(
 ) -> str | None:
     """Why these matches cannot be trusted, if the surface is unlike the template. Both are in normal form.
 
-    ``steady`` is the share of them that refinement left alone. It can make even noise look whole and unbroken.
+    ``steady`` is the share of them that refinement left alone. It can make even noise look unbroken.
     """
     covered, torn = covered_and_torn(surface, template, matches)
     known = experience or Experience(shapes=[], gap=0, opening=0)

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from tgx._ops.devices import cpu_by_default
 from tgx.mesh.normal_form import normal_form
 from tgx.mesh.resampling import to_resolution
-from tgx.mesh.surface import edge_graph, farthest_points
+from tgx.mesh.surface import edge_graph, farthest_points, ring_means
 
 RESOLUTION = 1500
 BEACONS = 16
@@ -25,6 +25,7 @@ class TemplateChart:
         whole: The template in normal form.
         coarse: A copy with few vertices, whose points are the template's vertices.
         distances: Along the edges, between all of that copy's vertices.
+        positions, rings: Of the template's vertices, and the means of their neighbours'.
         coordinates: Of the template's vertices. They are close only for points that are close on the surface.
     """
 
@@ -36,8 +37,9 @@ class TemplateChart:
         distances = dijkstra(edge_graph(pos, face))
         self.distances = torch.from_numpy(distances.clip(max=distances[np.isfinite(distances)].max())).float()
         beacons = self.coarse.at_points(self.distances[:, farthest_points(pos, face, BEACONS)[0]])
-        positions = self.whole.at_points(self.whole.pos).float()
-        self.coordinates = torch.cat([POSITIONS * positions, DISTANCES * beacons], 1)
+        self.positions = self.whole.at_points(self.whole.pos).float()
+        self.rings = self.whole.at_points(ring_means(self.whole.pos, self.whole.face)).float()
+        self.coordinates = torch.cat([POSITIONS * self.positions, DISTANCES * beacons], 1)
 
 
 _last: dict[tuple[bytes, int], TemplateChart] = {}

@@ -67,16 +67,16 @@ class FoundLabels(Labels):
 def whole_ones(shapes: list[Data]) -> list[Data]:
     """Those that are about as complete as the first. A functional map would stretch a part over the whole."""
     openings = torch.tensor([opening(normal_form(shape)) for shape in shapes])
-    if openings[0] > openings.median() + MOST_OPENING:
+    if openings[0] > openings.min() + MOST_OPENING:
         raise ValueError(
             f"the first shape is the template, and must be whole, but {shapes[0].name} has a large opening. "
             f"Put a shape such as {shapes[int(openings.argmin())].name} first"
         )
-    is_whole = ((openings - openings[0]).abs() <= MOST_OPENING).tolist()
+    is_whole = (openings <= openings[0] + MOST_OPENING).tolist()
     if left_out := [shape.name for shape, keep in zip(shapes, is_whole, strict=True) if not keep]:
         warnings.warn(
-            f"{len(left_out)} shape(s), such as {left_out[0]}, are not trained on, because their openings "
-            "differ from the template's. The model can match them all the same",
+            f"{len(left_out)} shape(s), such as {left_out[0]}, are not trained on, because they have larger "
+            "openings than the template. The model can match them all the same",
             stacklevel=4,
         )
     return list(compress(shapes, is_whole))

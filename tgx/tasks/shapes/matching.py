@@ -137,7 +137,9 @@ def match_pair(
 ) -> Tensor:
     """The target's vertex, from 0, for each vertex of the source, however the two are triangulated.
 
-    Position, rotation, size and vertex order do not count, and a rigid copy is matched exactly.
+    Position, size and vertex order do not count, and rotation only for a model of the extrinsic design, but
+    rounding can move a few percent of the matches to a neighbour. A rigid copy is matched exactly, up to
+    a symmetry of both its positions and its triangles.
 
     Args:
         source, target: Meshes, or the paths of their files.
@@ -161,18 +163,18 @@ def match_pair(
     if isinstance(landmarks, str | os.PathLike):
         landmarks = read_landmarks(Path(landmarks).expanduser(), source, target)
     known = check_landmarks(landmarks, len(source.pos), len(target.pos))
-    matches = congruent_matches((source.pos, source.face), (target.pos, target.face))
-    if matches is None or not torch.equal(matches[known[:, 0]], known[:, 1]):
+    if (matches := congruent_matches(source, target, known)) is None:
         if matcher is None:
             own, theirs = describe_pair(SpectralMesh(source), SpectralMesh(target), known)
-            if abs(opening(own.mesh.whole) - opening(theirs.mesh.whole)) > MOST_OPENING:
-                warnings.warn(
-                    f"one of {source.name} and {target.name} has a large opening that the other lacks. If a "
-                    "part of it is missing, the matches are probably wrong: use a model",
-                    stacklevel=3,
-                )
         else:
             own, theirs = matcher._located(source), matcher._located(target)
+        needs_whole = matcher is None or not matcher._knows_parts()
+        if needs_whole and abs(opening(own.mesh.whole) - opening(theirs.mesh.whole)) > MOST_OPENING:
+            warnings.warn(
+                f"one of {source.name} and {target.name} has a large opening that the other lacks. If a part "
+                "is missing, the matches are probably wrong: use a model that was trained on cut copies",
+                stacklevel=3,
+            )
         matches = match_described(own, theirs, known).index_put_((known[:, 0],), known[:, 1])
     _write_matches(source, target, matches, out, plot, ply)
     return matches

@@ -21,20 +21,16 @@ from tgx.tasks.shapes.shape_sets import has_truth, without_truth
 MOST_PAIRS, MOST_POINTS = 200, 2000
 
 
-def without_copies(shapes: list[Data], known: list[list[float]]) -> list[Data]:
-    """The shapes that have none of these sketches."""
-    is_known = are_among([sketch(shape) for shape in shapes], known)
+def without_copies(shapes: list[Data], known: list[list[float]], by_points: bool = True) -> list[Data]:
+    """The shapes that have none of these sketches, of their registered points or of all their vertices."""
+    is_known = are_among([sketch(shape if by_points else without_truth(shape)) for shape in shapes], known)
     return [shape for shape, is_copy in zip(shapes, is_known, strict=True) if not is_copy]
 
 
 def unseen(model: ShapeMatcher, shapes: list[Data]) -> list[Data]:
-    """A model that was trained without a truth knows its shapes by all their vertices."""
     if model.experience is None:
         return shapes
-    known = model.experience["shapes"]
-    bare = shapes if has_truth(model.template) else [without_truth(shape) for shape in shapes]
-    is_known = are_among([sketch(shape) for shape in bare], known)
-    return [shape for shape, is_copy in zip(shapes, is_known, strict=True) if not is_copy]
+    return without_copies(shapes, model.experience["shapes"], by_points=has_truth(model.template))
 
 
 def score_shapes(
