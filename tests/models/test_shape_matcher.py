@@ -107,9 +107,8 @@ def test_refinement_mends_matches_that_slipped_to_a_neighbour():
     truth = surface.corners[:, 0].argsort()
     scores, (slipped, beside) = 20 * torch.eye(count)[truth], surface.face[:2, ::150]
     scores[slipped, truth[beside]] = 22
-    logits = Logits(scores, torch.eye(count), torch.zeros(count))
-    logits = keep_neighbors(logits, surface, ShapeMatcher(template, "extrinsic")._chart())
-    assert torch.equal(logits.of(logits.embedding).argmax(1), truth)
+    chart = ShapeMatcher(template, "extrinsic")._chart()
+    assert torch.equal(keep_neighbors(*scores.topk(4), surface.face, chart), truth)
 
 
 @pytest.mark.parametrize("fault", faulty_meshes())

@@ -12,10 +12,17 @@ from tgx.mesh.maps.alignment import BENDING_MODES
 from tgx.mesh.maps.pairs import Described
 from tgx.mesh.maps.spectral_mesh import SpectralMesh
 from tgx.mesh.normal_form import normal_form, piece_areas
-from tgx.mesh.resampling import Resampled, interpolate, to_resolution
+from tgx.mesh.resampling import Resampled, interpolate, to_resolution, unchanged
 from tgx.mesh.spectrum import low_modes
 from tgx.mesh.validation import check_mesh, check_vertices, name_of
-from tgx.models._parts.refinement import Logits, keep_distances, keep_modes, keep_neighbors, unmoved
+from tgx.models._parts.refinement import (
+    SCORES_AT_ONCE,
+    Logits,
+    keep_distances,
+    keep_modes,
+    keep_neighbors,
+    unmoved,
+)
 from tgx.models._parts.shape_experience import Experience, check_experience, misfit
 from tgx.models._parts.shape_inputs import (
     MODES,
@@ -35,7 +42,7 @@ INPUTS: dict[str, Callable[[Tensor, Tensor], Inputs]] = {
 WIDTH, DEPTH, RESOLUTION = 64, 4, 2000
 LIMITS = {"width": (2, 4096), "depth": (1, 256), "resolution": (4, 1_000_000)}
 MOST_PIECES = 16  # each takes one of the modes
-SCORES_AT_ONCE = 1 << 22
+CANDIDATES = 16
 STIFFNESS = 3e-6
 
 
@@ -151,16 +158,20 @@ class ShapeMatcher(nn.Module):
                 is missing and the model was not trained on parts. With ``force`` it is matched all the same.
         """
         whole = normal_form(mesh, self.sizes["pieces"])
-        surface = to_resolution(whole, self.resolution)
+        surface = to_resolution(cpu_by_default(unchanged)(whole.pos, whole.face), self.resolution)
         plain, logits = self._logits(surface, refine, name_of(mesh))
         corners, weights = surface.corners.to(logits.bias.device), surface.weights.to(logits.bias)
         size = max(64, SCORES_AT_ONCE // len(logits.bias))
-        matches = torch.cat(
-            [
-                logits.of(interpolate(logits.embedding, *rows)).max(1).indices
-                for rows in zip(corners.split(size), weights.split(size), strict=True)
-            ]
-        ).cpu()
+        count = min(CANDIDATES if logits is not plain and self._knows_parts() else 1, len(logits.bias))
+        best = [
+            logits.of(interpolate(logits.embedding, *rows)).topk(count)
+            for rows in zip(corners.split(size), weights.split(size), strict=True)
+        ]
+        scores, candidates = (torch.cat(parts).cpu() for parts in zip(*best, strict=True))
+        chosen = (
+            keep_neighbors(scores, candidates, whole.face, self._chart()) if count > 1 else candidates[:, 0]
+        )
+        matches = chosen[whole.corners[:, 0]]
         if not force:
             self._check_fit(whole, matches, unmoved(plain, logits, self._chart()), name_of(mesh))
         return matches
@@ -225,11 +236,9 @@ class ShapeMatcher(nn.Module):
         if not refine or self.design != "diffusion":
             return plain, plain
         inputs = {key: part.float() if part.is_floating_point() else part for key, part in inputs.items()}
-        vectors = self.template_vectors.float()
-        if not self._knows_parts():  # so the models of 0.1.0 give the matches that they always did
-            return plain, keep_modes(plain, inputs, vectors)
-        logits = keep_modes(keep_distances(plain, surface, chart := self._chart()), inputs, vectors)
-        return plain, keep_neighbors(logits, surface, chart)
+        # Models that did not learn from parts, as those of 0.1.0, give the matches that they always did.
+        logits = keep_distances(plain, surface, self._chart()) if self._knows_parts() else plain
+        return plain, keep_modes(logits, inputs, self.template_vectors.float())
 
     def _knows_parts(self) -> bool:
         return self.experience is not None and self.experience.get("cut", False)

@@ -17,8 +17,8 @@ TRUST = 0.3  # below 1, because the modes' errors are far from independent
 SMALLEST_VARIANCE = 1e-3
 MOST_VERTICES = 2500  # that the map is fitted on, on either side
 SCORES_AT_ONCE = 1 << 22
-LOCAL_ROUNDS, LOCAL_DOUBT = 4, 3
-SMALLEST_SPREAD, LEAST_MISS = 1e-5, 0.02
+LOCAL_ROUNDS, LOCAL_DOUBT = 20, 2
+SMALLEST_SPREAD, LEAST_MISS = 1e-7, 0.02
 ANCHORS = 64
 SAMPLE, MOVED = 256, 0.1
 VOTES = 8  # how many independent distances all the anchors' are worth
@@ -93,23 +93,21 @@ def keep_distances(given: Logits, surface: Resampled, chart: TemplateChart) -> L
     return given.plus(here, there)
 
 
-def keep_neighbors(given: Logits, surface: Resampled, chart: TemplateChart) -> Logits:
-    """Favour the match whose neighbours lie where the matches of a vertex's own neighbours do.
+def keep_neighbors(scores: Tensor, candidates: Tensor, face: Tensor, chart: TemplateChart) -> Tensor:
+    """Of each vertex's candidates, favour that whose neighbours lie where its own neighbours' matches do.
 
     How far to trust that is measured on the matches themselves: much where the triangles are alike, and
-    little on a remeshed shape.
+    little on a remeshed shape. All is on the CPU, and ``scores`` has the candidates' logits.
     """
-    like, logits = given.embedding, given
-    points, rings = chart.positions.to(like), chart.rings.to(like)
-    there, face = torch.cat([rings, rings.square().sum(1, keepdim=True)], 1), surface.face.to(like.device)
+    points, rings, shares = chart.positions[candidates], chart.rings[candidates], shares_of(scores)
     for _ in range(LOCAL_ROUNDS):
-        own, ring = logits.expected(torch.cat([points, rings], 1)).chunk(2, 1)
+        own, ring = ((shares.unsqueeze(2) * each).sum(1) for each in (points, rings))
         middle, mean_square = ring_means(torch.cat([own, own.square()], 1), face).chunk(2, 1)
         spread = (mean_square - middle.square()).sum(1, keepdim=True).clamp(min=SMALLEST_SPREAD)
         usual = ((middle - ring).square().sum(1, keepdim=True) / spread).mean()
-        precision = 1 / (spread * (LOCAL_DOUBT * usual + LEAST_MISS))
-        logits = given.plus(torch.cat([2 * middle * precision, -precision], 1), there)
-    return logits
+        misses = (rings - middle.unsqueeze(1)).square().sum(2) / spread
+        shares = shares.lerp(shares_of(scores - misses / (LOCAL_DOUBT * usual + LEAST_MISS)), 0.5)
+    return candidates.gather(1, shares.argmax(1, keepdim=True))[:, 0]
 
 
 def keep_modes(given: Logits, inputs: Inputs, vectors: Tensor) -> Logits:
