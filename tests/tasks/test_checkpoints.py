@@ -106,7 +106,7 @@ def test_a_resumed_job_gets_only_the_time_that_is_left(tmp_path, monkeypatch):
 def test_version_1_checkpoints_go_on(name, tmp_path):
     job = partial(JOBS[name], checkpoint=shutil.copy(CHECKPOINTS_1 / name, tmp_path), checkpoint_seconds=0)
     # Generated data may round differently on another processor, so its fingerprint is fixed.
-    module = {"classify": "nodes.classification", "soap": "fields.training", "match": "shapes.matching"}[name]
+    module = {"classify": "nodes.classification", "soap": "fields.training", "match": "shapes.training"}[name]
     with patch(f"tgx.tasks.{module}.fingerprint", return_value="0"), patch.object(Checkpoint, "save") as save:
         result = job()
     assert save.call_count == 2

@@ -1,7 +1,5 @@
 """Parse the arguments, run a command, and print its report or what went wrong."""
 
-import atexit
-import gc
 import io
 import json
 import signal
@@ -37,7 +35,6 @@ LOST_RANK = ("Connection closed by peer", "Connection reset by peer", "Broken pi
 
 def main(args: Sequence[str] | None = None) -> int:
     """Run ``tgx`` with these arguments, by default the process's own, and return its exit status."""
-    atexit.register(gc.freeze)  # or the exit takes a second, to search torch's modules for garbage
     if isinstance(sys.stdout, io.TextIOWrapper):  # a redirected one may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
