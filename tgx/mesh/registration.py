@@ -43,6 +43,10 @@ def check_registered(template: Data, shapes: Sequence[Data]) -> None:
             )
 
 
+def without_truth(shape: Data) -> Data:
+    return Data(pos=shape.pos, face=shape.face, name=shape.name)
+
+
 def _neighbours(template: Data) -> np.ndarray:
     """``[2, pairs]`` of the registered points whose Voronoi cells on the surface touch."""
     pos, points, ends = template.pos.numpy(), template.point_index.numpy(), sides(template.face).numpy()

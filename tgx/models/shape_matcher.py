@@ -173,7 +173,8 @@ class ShapeMatcher(nn.Module):
         )
         matches = chosen[whole.corners[:, 0]]
         if not force:
-            self._check_fit(whole, matches, unmoved(plain, logits, self._chart()), name_of(mesh))
+            steady = unmoved(plain, logits, self._chart()) if self._knows_parts() else 1
+            self._check_fit(whole, matches, steady, name_of(mesh))
         return matches
 
     @torch.no_grad()

@@ -17,7 +17,7 @@ from tgx.datasets.shapes.archives import read_faust_zip, read_npz_shapes
 from tgx.datasets.shapes.folders import find_meshes, find_point_files
 from tgx.mesh.io.files import read, read_bytes
 from tgx.mesh.io.text import Lines, Table, decode
-from tgx.mesh.registration import FEWEST_POINTS, check_registered
+from tgx.mesh.registration import FEWEST_POINTS, check_registered, without_truth
 from tgx.mesh.validation import check_surface, name_of
 
 
@@ -65,7 +65,7 @@ def read_shapes(path: str | os.PathLike[str], *, registered: bool = True) -> lis
             raise
         if next(path.rglob("*.vts"), None):
             warnings.warn(f"the .vts files are not used: {error}", stacklevel=3)
-        return [Data(pos=shape.pos, face=shape.face, name=shape.name) for shape in shapes]
+        return [without_truth(shape) for shape in shapes]
     return shapes
 
 

@@ -8,6 +8,7 @@ The idea is that of discrete geodesic graphs (Wang, Fang, Wu, Xin and He, 2017).
 """
 
 import numpy as np
+import torch
 from scipy.sparse import csr_array, triu
 from torch import Tensor
 
@@ -25,7 +26,7 @@ class Shortcuts:
         """Of at least one clean face, on the CPU."""
         corners, self.faces = find_corners(pos, face), face.size(1)
         self.vertex, self.exits = corners.vertex.numpy(), corners.exits().numpy()
-        self.apex = corners.apexes()[0].numpy() + 1j * corners.apexes()[1].numpy()
+        self.apex = torch.complex(*corners.apexes()).numpy()
         own = slice(3 * self.faces)
         self.facing, self.ahead, self.behind = (
             part[own].numpy() for part in (corners.across, corners.ahead, corners.behind)

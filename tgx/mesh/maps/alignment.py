@@ -21,6 +21,7 @@ def bent_together(
     Matches that agree badly count little, so either surface may lack a part of the other.
     """
     here, there = own, theirs
+    source_pose, target_pose = _pose(source.pos, source.face), _pose(target.pos, target.face)
     for _ in range(ROUNDS):
         forth, back = nearest(here, there), nearest(there, here)
         first, second = (
@@ -32,8 +33,8 @@ def bent_together(
         weights = torch.cat([source.mass, target.mass]) / (1 + mismatch / (OUTLYING * usual)).square()
         source_bent = _bent(source, first, target.pos[second], weights, stiffness)
         target_bent = _bent(target, second, source.pos[first], weights, stiffness)
-        here = torch.cat([own, _pose(source_bent, source.face), _pose(source.pos, source.face)], 1)
-        there = torch.cat([theirs, _pose(target.pos, target.face), _pose(target_bent, target.face)], 1)
+        here = torch.cat([own, _pose(source_bent, source.face), source_pose], 1)
+        there = torch.cat([theirs, target_pose, _pose(target_bent, target.face)], 1)
     return here, there
 
 

@@ -36,12 +36,8 @@ ORIENTING_MODES, SPARE_MODES = 10, 4
 # The weights of a vertex's features beside its modes, and those of their mismatches in a map's cost.
 TURNING, WAVES, BULGES, LANDMARKS = 0.5, 0.2, 0.3, 2.0
 COSTS = {"turning": 0.2, "waves": 0.3, "bulges": 0.1, "landmarks": 4.0}
-VERDICT = (
-    1.5,
-    0.5,
-    1.0,
-    0.5,
-)  # powers of the cost, its part from bulges, and the two misses of bending
+# The powers of the cost, its part from bulges, and the two misses of bending.
+VERDICT = (1.5, 0.5, 1.0, 0.5)
 MOST_LANDMARKS, LANDMARK_REACH = 64, 0.25
 
 

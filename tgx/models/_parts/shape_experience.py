@@ -65,7 +65,7 @@ def misfit(
     """
     covered, torn = covered_and_torn(surface, template, matches)
     known = experience or Experience(shapes=[], gap=0, opening=0)
-    is_sound = torn <= MOST_TORN and (steady >= LEAST_STEADY or not known.get("cut"))
+    is_sound = torn <= MOST_TORN and steady >= LEAST_STEADY
     if is_sound and known.get("cut") and covered >= LEAST_PART and opening(surface) > LEAST_CUT:
         return None
     areas, expected = piece_areas(surface.pos, surface.face), len(piece_areas(template.pos, template.face))

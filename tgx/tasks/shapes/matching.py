@@ -19,13 +19,13 @@ from tgx.mesh.likeness import opening
 from tgx.mesh.maps.congruence import congruent_matches
 from tgx.mesh.maps.pairs import MOST_OPENING, describe_pair, match_described
 from tgx.mesh.maps.spectral_mesh import SpectralMesh
-from tgx.mesh.validation import check_landmarks, check_mesh, check_surface, name_of
+from tgx.mesh.validation import check_landmarks
 from tgx.models._parts.files import own_copy
 from tgx.models.shape_matcher import ShapeMatcher
 from tgx.tasks import outputs
 from tgx.tasks.runtime import Device, choose_device
 from tgx.tasks.shapes.scoring import draw_curve, score_shapes, unseen
-from tgx.tasks.shapes.shape_sets import Shapes, check_points, files_of, has_truth, open_shapes
+from tgx.tasks.shapes.shape_sets import Shapes, check_points, checked_mesh, files_of, has_truth, open_shapes
 
 
 @cpu_by_default
@@ -207,13 +207,9 @@ def _write_matches(
 
 
 def _opened_mesh(mesh: Data | StrPath, role: str) -> Data:
-    """Checked, named, and on the CPU."""
     if isinstance(mesh, str | os.PathLike):
         mesh = read(mesh, dtype=torch.float64).update({"name": str(mesh)})
-    pos, face = check_mesh(mesh, name_of(mesh, role))
-    opened = Data(pos=pos.cpu(), face=face.cpu(), name=name_of(mesh, role))
-    check_surface(opened)
-    return opened
+    return checked_mesh(mesh, role)
 
 
 def _opened(model: ShapeMatcher | StrPath, device: Device) -> ShapeMatcher:

@@ -13,10 +13,10 @@ from tgx._storage import StrPath
 from tgx.mesh import MatchScores, match_scores
 from tgx.mesh.maps.pairs import match_described
 from tgx.mesh.normal_form import normal_form
-from tgx.mesh.registration import are_among, sketch
+from tgx.mesh.registration import are_among, sketch, without_truth
 from tgx.models.shape_matcher import ShapeMatcher
 from tgx.tasks import outputs
-from tgx.tasks.shapes.shape_sets import has_truth, without_truth
+from tgx.tasks.shapes.shape_sets import has_truth
 
 MOST_PAIRS, MOST_POINTS = 200, 2000
 

@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 from tgx._storage import StrPath
 from tgx.datasets.shapes.folders import find_meshes, find_point_files
 from tgx.datasets.shapes.reading import read_shapes
-from tgx.mesh.registration import check_registered
+from tgx.mesh.registration import check_registered, without_truth
 from tgx.mesh.validation import check_mesh, check_surface, name_of
 from tgx.models.shape_matcher import registered_points
 
@@ -25,12 +25,8 @@ def open_shapes(shapes: Shapes, registered: bool = True) -> list[Data]:
         raise ValueError("shapes must be a path, or a list of meshes that is not empty")
     checked = []
     for number, shape in enumerate(shapes):
-        name = name_of(shape, f"shape {number}")
-        pos, face = check_mesh(shape, name)
-        mesh = Data(
-            pos=pos.cpu(), face=face.cpu(), name=name, point_index=getattr(shape, "point_index", None)
-        )
-        check_surface(mesh)
+        mesh = checked_mesh(shape, f"shape {number}")
+        mesh.point_index = getattr(shape, "point_index", None)
         checked.append(mesh.update({"point_index": registered_points(mesh)}))
     if not registered:
         try:
@@ -40,12 +36,17 @@ def open_shapes(shapes: Shapes, registered: bool = True) -> list[Data]:
     return checked
 
 
+def checked_mesh(mesh: Data, role: str) -> Data:
+    """Checked, named, and on the CPU."""
+    name = name_of(mesh, role)
+    pos, face = check_mesh(mesh, name)
+    opened = Data(pos=pos.cpu(), face=face.cpu(), name=name)
+    check_surface(opened)
+    return opened
+
+
 def has_truth(shape: Data) -> bool:
     return len(getattr(shape, "point_index", ())) > 0
-
-
-def without_truth(shape: Data) -> Data:
-    return Data(pos=shape.pos, face=shape.face, name=shape.name)
 
 
 def check_points(shapes: list[Data], template: Data) -> None:

@@ -113,14 +113,13 @@ def train_matcher(
     outputs.check_outputs([out, plot, checkpoint], files_of(shapes), ranks)
     holdout = len(meshes) // 5 * is_registered if holdout is None else holdout
     check_count(f"with {len(meshes)} shapes, holdout", holdout, 0, len(meshes) - 1)
-    if plot is not None and not holdout and is_registered:
-        raise ValueError(f"cannot draw a curve in {plot}: no shape is held out")
+    if plot is not None and not (is_registered and holdout):
+        why = (
+            "no shape is held out" if is_registered else "the shapes are not registered, so there is no truth"
+        )
+        raise ValueError(f"cannot draw a curve in {plot}: {why}")
     if is_registered:
         check_points(meshes, meshes[0])
-    elif plot is not None:
-        raise ValueError(
-            f"cannot draw a curve in {plot}: the shapes are not registered, so there is no truth"
-        )
     train, test = meshes[: len(meshes) - holdout], meshes[len(meshes) - holdout :]
     train = whole_ones(train) if unlabelled else train
     augment = design == "diffusion" if augment is None else augment
